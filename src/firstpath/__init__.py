@@ -1,0 +1,1 @@
+"""UWB indoor positioning: ranges in, accurate positions with an honest uncertainty out."""

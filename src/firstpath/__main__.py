@@ -1,0 +1,3 @@
+from firstpath.cli.app import main
+
+main()

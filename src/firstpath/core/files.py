@@ -1,0 +1,43 @@
+"""Writing files so that a failure leaves nothing half-written and no input is lost."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from firstpath.core.errors import FirstpathError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path, with the same extension, that replaces `path` only if the block succeeds."""
+    if Path(path).is_dir():
+        raise FirstpathError(f"cannot write {path}: it is a folder")
+    if Path(path).exists() and not Path(path).is_file():
+        yield Path(path)  # a device or a pipe, such as /dev/null, must not be replaced
+        return
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FirstpathError(f"cannot write {path}: its folder does not exist")
+    temporary = target.with_name(f".{secrets.token_hex(6)}{target.suffix}")
+    try:
+        yield temporary
+        temporary.replace(target)
+    except OSError as error:
+        if error.filename not in (None, str(temporary)):
+            raise
+        raise FirstpathError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        if temporary.exists():
+            temporary.unlink()
+
+
+def refuse_overwrite(output: PathLike | None, inputs: Iterable[PathLike | None]) -> None:
+    """Raise if `output` is one of `inputs`, under any name."""
+    if output is None or not Path(output).is_file():
+        return
+    if any(source is not None and Path(source).is_file() and Path(source).samefile(output) for source in inputs):
+        raise FirstpathError(f"{output} is also an input: choose another name for the output")

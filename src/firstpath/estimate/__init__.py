@@ -1,0 +1,1 @@
+"""Estimators: ranges and their error distributions in, fixes out."""

@@ -1,0 +1,1 @@
+"""Range models, position models and the model file."""

@@ -1,0 +1,37 @@
+"""What the pipeline asks of a model.
+
+`start` returns an object with the state of one run. It is then given blocks of whole rounds, each tag's in time
+order, whose `anchors` are the site's own tuple and whose `tags` tuple only ever grows. However the rows are cut
+into blocks, the results are the same.
+"""
+
+from typing import Protocol, runtime_checkable
+
+from firstpath.core.types import ErrorMixture, Fixes, Height, Ranges, Site
+from firstpath.models.file import ModelFile
+
+
+class RangeRun(Protocol):
+    def predict(self, ranges: Ranges) -> ErrorMixture:
+        """Each range's error distribution, from it and earlier ranges."""
+
+
+@runtime_checkable
+class RangeModel(Protocol):
+    def start(self, site: Site | None) -> RangeRun:
+        """Begin a run. There is no site when ranges are only corrected; `anchors` then stays one tuple."""
+
+    def to_file(self) -> ModelFile: ...
+
+
+class PositionRun(Protocol):
+    def update(self, ranges: Ranges) -> Fixes:
+        """One fix per round, in the order in which the rounds end."""
+
+
+@runtime_checkable
+class PositionModel(Protocol):
+    def start_positions(self, site: Site, height: Height) -> PositionRun:
+        """Begin a run, or refuse a layout other than the one learned."""
+
+    def to_file(self) -> ModelFile: ...

@@ -1,0 +1,1 @@
+"""The one path from ranges to fixes, for logs and for streams."""
