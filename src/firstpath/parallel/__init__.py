@@ -1,0 +1,1 @@
+"""One map over local processes or a Dask cluster."""

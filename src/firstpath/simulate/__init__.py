@@ -1,0 +1,1 @@
+"""Simulated UWB, from the pulse to the building."""
