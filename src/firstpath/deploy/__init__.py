@@ -1,0 +1,1 @@
+"""Setting up a site: planning the anchors and surveying them."""

@@ -1,0 +1,1 @@
+"""Scoring fixes against the truth, and reports."""

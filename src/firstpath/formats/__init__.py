@@ -1,0 +1,1 @@
+"""Tables and device logs, in and out."""

@@ -1,0 +1,107 @@
+"""Fixes as poses for robotics tools: TUM for evo, and MCAP with ROS 2 messages for Foxglove.
+
+Ranges give no heading, so the orientation is the identity. Lost fixes are left out.
+"""
+
+import re
+from typing import BinaryIO
+
+import numpy as np
+
+from firstpath.core.errors import FirstpathError, require_extra
+from firstpath.core.types import Array, Fixes
+
+UNKNOWN_VARIANCE = 1e6  # how ROS marks a quantity that was not measured
+
+_POSE = "geometry_msgs/msg/PoseWithCovarianceStamped"
+_DEFINITION = f"\n{'=' * 80}\nMSG: ".join(
+    [
+        "std_msgs/Header header\ngeometry_msgs/PoseWithCovariance pose",
+        "std_msgs/Header\nbuiltin_interfaces/Time stamp\nstring frame_id",
+        "builtin_interfaces/Time\nint32 sec\nuint32 nanosec",
+        "geometry_msgs/PoseWithCovariance\ngeometry_msgs/Pose pose\nfloat64[36] covariance",
+        "geometry_msgs/Pose\ngeometry_msgs/Point position\ngeometry_msgs/Quaternion orientation",
+        "geometry_msgs/Point\nfloat64 x\nfloat64 y\nfloat64 z",
+        "geometry_msgs/Quaternion\nfloat64 x 0\nfloat64 y 0\nfloat64 z 0\nfloat64 w 1",
+    ]
+)
+# The message in little-endian CDR. With the frame "map", every field is aligned without padding.
+_MESSAGE = np.dtype(
+    [
+        ("encapsulation", "S4"),
+        ("sec", "<i4"),
+        ("nanosec", "<u4"),
+        ("frame_length", "<u4"),
+        ("frame", "S4"),
+        ("position", "<f8", 3),
+        ("orientation", "<f8", 4),
+        ("covariance", "<f8", 36),
+    ]
+)
+
+
+def _located(fixes: Fixes) -> Fixes:
+    return fixes.take(np.isfinite(fixes.position[:, :2]).all(axis=1))
+
+
+class TumWriter:
+    """Lines of `time x y z qx qy qz qw`. The format has room for one tag."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._tags: set[str] = set()
+
+    def write(self, fixes: Fixes) -> None:
+        self._tags |= {fixes.tags[code] for code in np.unique(fixes.tag)}
+        if len(self._tags) > 1:
+            raise FirstpathError("a TUM file holds one tag, and these ranges have several: write .csv or .mcap")
+        fixes = _located(fixes)
+        rows = np.column_stack([fixes.time, np.nan_to_num(fixes.position)]).tolist()
+        self._file.write("".join([f"{time!r} {x!r} {y!r} {z!r} 0 0 0 1\n" for time, x, y, z in rows]).encode())
+
+    def close(self) -> None:
+        self._file.flush()
+
+
+class McapWriter:
+    """A topic `/firstpath/tag_ID/pose` per tag, in the frame `map`."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        require_extra("mcap")
+        from mcap.writer import Writer
+
+        self._writer = Writer(file)
+        self._writer.start(profile="ros2", library="firstpath")
+        self._schema = self._writer.register_schema(_POSE, "ros2msg", _DEFINITION.encode())
+        self._channels: dict[str, int] = {}
+
+    def write(self, fixes: Fixes) -> None:
+        fixes = _located(fixes)
+        if len(fixes) and not (fixes.time.min() >= 0 and fixes.time.max() < 2**31 - 1):
+            raise FirstpathError("ROS 2 times run from 0 to 2147483647 s, and these do not: write a table instead")
+        seconds = np.floor(fixes.time)
+        stamps = seconds.astype(np.int64) * 10**9 + np.rint((fixes.time - seconds) * 1e9).astype(np.int64)
+        for code, stamp, message in zip(fixes.tag.tolist(), stamps.tolist(), _messages(fixes, stamps), strict=True):
+            self._writer.add_message(self._channel(fixes.tags[code]), stamp, message.tobytes(), stamp)
+
+    def _channel(self, tag: str) -> int:
+        if tag not in self._channels:
+            if len(self._channels) == 2**16 - 1:
+                raise FirstpathError("an MCAP file holds at most 65535 tags: write a table instead")
+            name = re.sub(r"[^A-Za-z0-9]", lambda found: f"_{ord(found[0]):x}x", tag)  # ROS allows little else
+            self._channels[tag] = self._writer.register_channel(f"/firstpath/tag_{name}/pose", "cdr", self._schema)
+        return self._channels[tag]
+
+    def close(self) -> None:
+        self._writer.finish()
+
+
+def _messages(fixes: Fixes, stamps: Array) -> Array:
+    messages = np.zeros(len(fixes), _MESSAGE)
+    messages["encapsulation"], messages["frame_length"], messages["frame"] = b"\0\1\0\0", 4, b"map"
+    messages["sec"], messages["nanosec"] = np.divmod(stamps, 10**9)
+    messages["position"], messages["orientation"] = np.nan_to_num(fixes.position), (0, 0, 0, 1)
+    known = np.where(np.isnan(fixes.covariance), [UNKNOWN_VARIANCE, 0, *[UNKNOWN_VARIANCE] * 2], fixes.covariance)
+    messages["covariance"][:, [0, 1, 6, 7, 14]] = known[:, [0, 1, 1, 2, 3]]
+    messages["covariance"][:, [21, 28, 35]] = UNKNOWN_VARIANCE
+    return messages

@@ -1,0 +1,251 @@
+"""Writing tables as CSV, Parquet or JSON Lines, by extension. `-` is CSV on standard output."""
+
+import csv
+import io
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from firstpath.core.errors import FirstpathError
+from firstpath.core.files import PathLike, atomic_path
+from firstpath.core.types import Array, Fixes, Ranges, Recording, Site, Status, Track
+from firstpath.formats.arrays import is_list, is_text, list_array, text_array, to_arrow
+from firstpath.formats.formulas import guard
+from firstpath.formats.poses import McapWriter, TumWriter
+
+BLOCK_CELLS = 1_000_000  # formatted at a time, which bounds memory
+
+
+def fixes_table(fixes: Fixes) -> pa.Table:
+    numbers = np.hstack([fixes.position, fixes.velocity, fixes.covariance]).T
+    names = ("x", "y", "z", "vx", "vy", "vz", "cov_xx", "cov_xy", "cov_yy", "cov_zz")
+    return _table(
+        {"time": fixes.time, "tag": _named(fixes.tag, fixes.tags)}
+        | dict(zip(names, numbers, strict=True))
+        | {"anchors": fixes.anchors, "residual": fixes.residual}
+        | {"status": _named(fixes.status, [status.name.lower() for status in Status])}
+    )
+
+
+def ranges_table(ranges: Ranges) -> pa.Table:
+    ids = {"tag": _named(ranges.tag, ranges.tags), "anchor": _named(ranges.anchor, ranges.anchors)}
+    return _table(ranges.columns() | ids)
+
+
+def track_table(track: Track) -> pa.Table:
+    axes = "xy" if len(track) and np.isnan(track.position[:, 2]).all() else "xyz"
+    positions = dict(zip(axes, track.position.T, strict=False))
+    return _table({"time": track.time, "tag": _named(track.tag, track.tags)} | positions)
+
+
+def _named(codes: Array, ids: Sequence[str]) -> pa.Array:
+    if len(codes) < len(ids):  # a live block holds few of the ids
+        return text_array([ids[code] for code in codes.tolist()])
+    return text_array(ids).take(to_arrow(codes))
+
+
+def _table(columns: Mapping[str, Array | pa.Array]) -> pa.Table:
+    return pa.Table.from_arrays([_column(values) for values in columns.values()], names=list(columns))
+
+
+def _column(values: Array | pa.Array) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values
+    values = np.asarray(values)
+    if values.dtype.kind in "UO":
+        return text_array([str(value) for value in values])
+    return list_array(values) if values.ndim == 2 else to_arrow(values)
+
+
+def csv_bytes(table: pa.Table, header: bool) -> bytes:
+    """Rows as CSV. Numbers keep every digit, lists are joined by spaces, and text cannot run as a formula."""
+    columns = [_csv_cells(column.combine_chunks()) for column in table.columns]
+    texts = [column for column in columns if is_text(column.type)]
+    quoted = any(pc.match_substring_regex(pc.unique(column), r'[",\r\n]').true_count for column in texts)
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
+    sink = io.BytesIO()
+    if header:
+        names = io.StringIO()
+        csv.writer(names, lineterminator="\n").writerow(guard(text_array(table.column_names)).to_pylist())
+        sink.write(names.getvalue().encode())
+    pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names=table.column_names), sink, options)
+    return sink.getvalue()
+
+
+def _csv_cells(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if is_list(column.type) and not pa.types.is_nested(column.type.value_type):
+        space, nan = text_array([" ", "nan"])
+        lists = column.cast(pa.list_(pa.string()))
+        joined = pc.binary_join(pa.ListArray.from_arrays(lists.offsets, pc.coalesce(lists.values, nan)), space)
+        return guard(joined) if is_text(column.type.value_type) else joined
+    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+        return text_array([json.dumps(cell, default=repr) for cell in column.to_pylist()])
+    if is_text(column.type):
+        coded = column.cast(pa.string()).dictionary_encode()
+        return guard(coded.dictionary).take(coded.indices)
+    return column
+
+
+def json_lines_bytes(table: pa.Table) -> bytes:
+    """Rows as JSON Lines; a missing or infinite number is null."""
+    from pydantic_core import to_json  # several times as fast as the standard encoder
+
+    return b"".join([to_json(row, inf_nan_mode="null") + b"\n" for row in table.to_pylist()])
+
+
+class TableWriter:
+    """Writes blocks that have the same columns. A table with no rows still writes its header."""
+
+    def __init__(self, file: BinaryIO, suffix: str) -> None:
+        self._file, self._suffix = file, suffix
+        self._schema: pa.Schema | None = None
+        self._parquet = None
+
+    def write(self, table: pa.Table) -> None:
+        first = self._schema is None
+        if first:
+            self._schema = table.schema
+        elif table.column_names != self._schema.names:  # type: ignore[union-attr]
+            raise ValueError("every block of a table must have the same columns")
+        if self._suffix == ".parquet":
+            self._write_parquet(table)
+            return
+        step = max(1, BLOCK_CELLS * 8 * len(table) // max(table.nbytes, 1))
+        for start in range(0, max(len(table), 1), step):
+            block = table.slice(start, step)
+            as_csv = self._suffix == ".csv"
+            self._file.write(csv_bytes(block, first and not start) if as_csv else json_lines_bytes(block))
+
+    def _write_parquet(self, table: pa.Table) -> None:
+        from pyarrow.parquet import ParquetWriter
+
+        texts = [column.name for column in table.schema if is_text(column.type)]
+        writer = self._parquet or ParquetWriter(self._file, table.schema, use_dictionary=texts, compression="zstd")
+        self._parquet = writer
+        writer.write_table(table if table.schema == self._schema else table.cast(self._schema))
+
+    def close(self) -> None:
+        if self._parquet is not None:
+            self._parquet.close()
+
+
+def table_suffix(path: PathLike) -> str:
+    """The kind of table that a name asks for: .csv, .parquet or .jsonl."""
+    suffix = Path(path).suffix.lower()
+    kinds = {"": ".csv", ".txt": ".csv", ".pq": ".parquet", ".ndjson": ".jsonl"}
+    if kinds.get(suffix, suffix) not in (".csv", ".parquet", ".jsonl"):
+        raise FirstpathError(f"cannot write {path}: end its name in .csv, .parquet or .jsonl")
+    return kinds.get(suffix, suffix)
+
+
+@contextmanager
+def _open_output(path: PathLike) -> Iterator[BinaryIO]:
+    if str(path) == "-":
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        yield file
+
+
+@contextmanager
+def open_table(path: PathLike) -> Iterator[TableWriter]:
+    """Write a table block by block. The file appears only if the `with` block succeeds."""
+    suffix = table_suffix(path)
+    with _open_output(path) as file, closing(TableWriter(file, suffix)) as writer:
+        yield writer
+
+
+class FixesWriter(Protocol):
+    def write(self, fixes: Fixes) -> None: ...
+
+
+@dataclass(frozen=True)
+class _FixesTable:
+    table: TableWriter
+
+    def write(self, fixes: Fixes) -> None:
+        self.table.write(fixes_table(fixes))
+
+
+@contextmanager
+def open_fixes(path: PathLike) -> Iterator[FixesWriter]:
+    """Like `open_table`, for fixes; also writes TUM (.tum) and MCAP (.mcap)."""
+    poses: dict[str, Callable[[BinaryIO], AbstractContextManager[FixesWriter]]]
+    poses = {".tum": lambda file: closing(TumWriter(file)), ".mcap": lambda file: closing(McapWriter(file))}
+    if make := poses.get(Path(path).suffix.lower()):
+        with _open_output(path) as file, make(file) as writer:
+            yield writer
+    else:
+        with open_table(path) as table:
+            yield _FixesTable(table)
+
+
+def write_fixes(path: PathLike, fixes: Fixes) -> None:
+    step = BLOCK_CELLS // 10
+    with open_fixes(path) as writer:
+        for start in range(0, max(len(fixes), 1), step):
+            writer.write(fixes.take(slice(start, start + step)))
+
+
+def write_ranges(path: PathLike, ranges: Ranges) -> None:
+    _write_ranges(path, ranges, {})
+
+
+def _write_ranges(path: PathLike, ranges: Ranges, extra: Mapping[str, Array]) -> None:
+    step = BLOCK_CELLS // (4 + (0 if ranges.cir is None else ranges.cir.shape[1]))
+    with open_table(path) as writer:
+        for start in range(0, max(len(ranges), 1), step):
+            rows = slice(start, start + step)
+            writer.write(_extend(ranges_table(ranges.take(rows)), {name: extra[name][rows] for name in extra}))
+
+
+def write_truth(path: PathLike, track: Track) -> None:
+    with open_table(path) as writer:
+        writer.write(track_table(track))
+
+
+def write_anchors(path: PathLike, site: Site, extra_columns: Mapping[str, Array] | None = None) -> None:
+    positions = dict(zip("xyz" if site.has_heights else "xy", site.positions.T, strict=False))
+    with open_table(path) as writer:
+        writer.write(_table({"anchor": text_array(site.anchors)} | positions | dict(extra_columns or {})))
+
+
+def _extend(table: pa.Table, columns: Mapping[str, Array]) -> pa.Table:
+    table = table.select([index for index, name in enumerate(table.column_names) if name not in columns])
+    for name, values in columns.items():
+        table = table.append_column(name, pa.chunked_array([_column(values)]))
+    return table
+
+
+def write_with_columns(source: object, recording: Recording, columns: Mapping[str, Array], path: PathLike) -> None:
+    """Write the rows of `source` in their order, plus (n,) numbers for the n ranges that were read from it.
+
+    A row that gave no range gets empty cells. A wide table or a device log is written as a long table.
+    """
+    from firstpath.formats.passthrough import source_rows
+
+    if recording.rows is None:
+        _write_ranges(path, recording.ranges, columns)
+        return
+    order = np.argsort(recording.rows, kind="stable")
+    rows, start = recording.rows[order].astype(np.int64), 0
+    with open_table(path) as writer:
+        for table, filled in source_rows(source, typed=table_suffix(path) != ".csv"):
+            inside = slice(*np.searchsorted(rows, [start, start + len(table)]))
+            added = {name: np.full(len(table), np.nan) for name in columns}
+            for name, values in added.items():
+                values[rows[inside] - start] = columns[name][order[inside]]
+            writer.write(_extend(table, added).filter(to_arrow(filled)))
+            start += len(table)
