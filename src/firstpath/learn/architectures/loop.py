@@ -1,0 +1,174 @@
+"""The one training loop."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn, optim
+
+from firstpath.core.types import Array
+from firstpath.learn.architectures.recipes import Recipe
+
+EpochHook = Callable[[int, float], None]  # called with each finished epoch, from 1, and its held-out error in metres
+
+OPTIMISERS: dict[str, Callable[..., optim.Optimizer]] = {
+    "sgd": optim.SGD,
+    "rmsprop": partial(optim.RMSprop, alpha=0.9, foreach=True),
+    "adagrad": partial(optim.Adagrad, foreach=True),
+    "adam": partial(optim.Adam, fused=True),
+    "nadam": partial(optim.NAdam, foreach=True),
+    "adadelta": partial(optim.Adadelta, foreach=True),
+    "adamax": partial(optim.Adamax, foreach=True),
+}
+_WATCHED_WINDOWS = 2048  # held-out windows scored after each epoch
+_BLOCK = 256  # windows predicted at once
+
+
+def ignore_epoch(epoch: int, error: float) -> None:
+    """The default hook, which does nothing."""
+
+
+class Network(nn.Module):
+    """Maps (windows, steps, features) to (windows, answers, outputs), in standardised units.
+
+    The answers belong to a window's last steps: all of them for a time-distributed output, otherwise one.
+    """
+
+    def solve(self, inputs: Tensor, targets: Tensor) -> bool:
+        """Fit (n, features) to (n, outputs) in closed form. False if it takes gradient descent instead."""
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Overlapping windows, held as indices so that memory does not grow with their length."""
+
+    inputs: Tensor  # (rows, features)
+    targets: Tensor  # (rows, outputs), standardised
+    windows: Tensor  # (windows, steps) into the rows, oldest first
+    scale: float  # metres per unit of the targets
+
+    def at_most(self, count: int) -> "Examples":
+        """Evenly spaced windows."""
+        return replace(self, windows=self.windows[:: math.ceil(len(self.windows) / count)])
+
+
+@dataclass(frozen=True)
+class History:
+    """How a training went. The lists have an entry per epoch."""
+
+    loss: list[float]  # on the training windows, with dropout on
+    held_out_error: list[float]  # m, mean distance
+    cpu_seconds: float  # without the scoring after each epoch
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Run on one thread with PyTorch's generator seeded, which layers draw from; restore both afterwards."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # these networks are too small to gain from more, and results stay repeatable
+    torch.set_flush_denormal(True)  # fading gradients otherwise slow a recurrent layer severalfold
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
+
+
+def loss_function(name: str, lowest: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """A loss of (answers, targets). The logarithmic one measures from `lowest`, as it needs positive values."""
+
+    def squared_logarithmic(answers: Tensor, targets: Tensor) -> Tensor:
+        return nn.functional.mse_loss((answers - lowest).relu().log1p(), (targets - lowest).log1p())
+
+    def log_cosh(answers: Tensor, targets: Tensor) -> Tensor:
+        miss = answers - targets
+        return (miss + nn.functional.softplus(-2 * miss) - math.log(2)).mean()
+
+    def distance(answers: Tensor, targets: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(answers - targets, dim=-1).mean()
+
+    losses: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+        "mse": nn.functional.mse_loss,
+        "mae": nn.functional.l1_loss,
+        "msle": squared_logarithmic,
+        "log-cosh": log_cosh,
+        "distance": distance,
+    }
+    return losses[name]
+
+
+def learning_rate(recipe: Recipe, epoch: int) -> float:
+    """The rate during an epoch, counted from 0."""
+    factors = {
+        "constant": 1.0,
+        "step": 0.8 ** (epoch // 50),
+        "cosine": (1 + math.cos(math.pi * epoch / recipe.epochs)) / 2,
+    }
+    return recipe.learning_rate * factors[recipe.schedule]
+
+
+def misses(network: Network, examples: Examples) -> Array:
+    """(windows, outputs) m: the answer minus the target, at each window's last step."""
+    network.eval()
+    with torch.no_grad():
+        answers = torch.cat([network(examples.inputs[block])[:, -1] for block in examples.windows.split(_BLOCK)])
+    return (answers - examples.targets[examples.windows[:, -1]]).double().numpy() * examples.scale
+
+
+def fit(
+    network: Network, training: Examples, held_out: Examples, recipe: Recipe, on_epoch: EpochHook = ignore_epoch
+) -> History:
+    """Train a network in place. Call it within `seeded`."""
+    rows = training.windows[:, -1]
+    start = time.thread_time()
+    if network.solve(training.inputs[rows], training.targets[rows]):
+        return History([], [], time.thread_time() - start)
+
+    optimiser = OPTIMISERS[recipe.optimiser](network.parameters(), lr=recipe.learning_rate)
+    loss = loss_function(recipe.loss, training.targets[training.windows.unique()].amin(dim=0))
+    watched = held_out.at_most(_WATCHED_WINDOWS)
+    losses, errors, seconds = [], [], 0.0
+    best_epoch, best_error, best_weights = 0, math.inf, None
+    for epoch in range(recipe.epochs):
+        start = time.thread_time()
+        optimiser.param_groups[0]["lr"] = learning_rate(recipe, epoch)
+        losses.append(_train_epoch(network, training, recipe, optimiser, loss))
+        seconds += time.thread_time() - start
+        errors.append(float(np.linalg.norm(misses(network, watched), axis=1).mean()))
+        on_epoch(epoch + 1, errors[-1])
+        if errors[-1] < best_error:
+            best_epoch, best_error, best_weights = epoch, errors[-1], copy.deepcopy(network.state_dict())
+        elif recipe.patience and epoch - best_epoch >= recipe.patience:
+            break
+    if recipe.keep_best and best_weights is not None:
+        network.load_state_dict(best_weights)
+    return History(losses, errors, seconds)
+
+
+def _train_epoch(
+    network: Network,
+    training: Examples,
+    recipe: Recipe,
+    optimiser: optim.Optimizer,
+    loss: Callable[[Tensor, Tensor], Tensor],
+) -> float:
+    network.train()
+    drawn = training.windows[torch.randperm(len(training.windows))[: recipe.epoch_windows]]
+    total = 0.0
+    for batch in drawn.split(recipe.batch):
+        answers = network(training.inputs[batch])
+        value = loss(answers, training.targets[batch[:, -answers.shape[1] :]])
+        optimiser.zero_grad()
+        value.backward()
+        optimiser.step()
+        total += value.item() * len(batch)
+    return total / len(drawn)

@@ -1,0 +1,86 @@
+"""Running a study's jobs in parallel, each at most once: results are kept under a digest of what made them."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from firstpath.core.errors import FirstpathError
+from firstpath.core.files import atomic_path
+from firstpath.core.types import Progress, no_progress
+from firstpath.models.file import ModelFile, read_model_file
+from firstpath.parallel.map import parallel_map
+
+Outcome = ModelFile  # JSON values, arrays and graphs: the model file holds any job's result
+
+
+class Job:
+    """A function that returns an `Outcome`, with its arguments."""
+
+    def __init__(self, function: Callable[..., Outcome], *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
+
+    def __call__(self) -> Outcome:
+        return self.function(*self.arguments)
+
+    def digest(self) -> str:
+        return digest((self.function.__name__, self.arguments))
+
+
+def digest(value: Any) -> str:
+    """Of nested data classes, containers, arrays and plain values. Absent optional fields do not count."""
+    if is_dataclass(value):
+        value = {f.name: getattr(value, f.name) for f in fields(value) if getattr(value, f.name) is not None}
+    if isinstance(value, Mapping):
+        value = sorted(value.items())
+    if isinstance(value, list | tuple):
+        content = " ".join(map(digest, value)).encode()
+    elif isinstance(value, np.ndarray):
+        content = value.tobytes()
+    else:
+        content = value if isinstance(value, bytes) else repr(value).encode()
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """A study's output folder, and where its jobs run."""
+
+    folder: Path
+    workers: int | None = None
+    cluster: str | None = None
+    progress: Progress = no_progress
+    announce: Callable[[str], None] = field(default=lambda name: None)  # told of each job computed
+
+    def run(self, jobs: Mapping[str, Job]) -> dict[str, Outcome]:
+        """Each job's outcome by name. Only jobs with none on disk are computed, and equal jobs only once."""
+        (self.folder / "jobs").mkdir(parents=True, exist_ok=True)
+        paths = {name: self.folder / "jobs" / f"{job.digest()}.zip" for name, job in jobs.items()}
+        outcomes = {path: _stored(path) for path in set(paths.values())}
+        waiting = {path: name for name, path in paths.items() if outcomes[path] is None}
+        results = parallel_map(Job.__call__, [jobs[name] for name in waiting.values()], self.workers, self.cluster)
+        with closing(results):  # type: ignore[type-var]
+            for done, (path, outcome) in enumerate(zip(waiting, results, strict=True), 1):
+                outcome.write(path)
+                outcomes[path] = _stored(path)  # so that a fresh run and a resumed one see the same values
+                self.announce(waiting[path])
+                self.progress(done / len(waiting))
+        return {name: outcomes[path] for name, path in paths.items()}  # type: ignore[misc]
+
+    def write_results(self, results: Mapping[str, Any]) -> None:
+        """Write results.json. A figure that does not exist is null, since JSON has no NaN."""
+        plain = json.loads(json.dumps(results), parse_constant=lambda name: None)
+        with atomic_path(self.folder / "results.json") as path:
+            path.write_text(json.dumps(plain, indent=1) + "\n")
+
+
+def _stored(path: Path) -> Outcome | None:
+    try:
+        return read_model_file(path)
+    except (FileNotFoundError, FirstpathError):  # a damaged result is computed again
+        return None
