@@ -1,0 +1,133 @@
+"""firstpath's own JSON Lines: a ranges table's rows, or a whole round as `{"ranges": {"A1": 3.4}}`."""
+
+import math
+import re
+from typing import Any
+
+from pydantic_core import from_json
+
+from firstpath.core.limits import MAX_ANCHORS, MAX_CIR_TAPS, MAX_ID_LENGTH, MAX_LINE_BYTES
+from firstpath.core.types import UNNAMED_TAG
+from firstpath.formats.devices.parser import GARBLED, LATE, NO_ANSWER, NO_RANGES, LineParser
+from firstpath.formats.devices.rounds import EXTRAS, Round
+from firstpath.formats.devices.stamps import read_stamp
+
+_POSITION = re.compile(r'"position": ?\{"x".{0,200}"quality"|"tagId".{0,200}"success"')  # DWM1001 gateway; Pozyx
+_UNITS = {"range": 1, "range_m": 1, "range_cm": 100, "range_mm": 1000}
+_LATEST_TIME = 1e11  # s; Unix milliseconds lie beyond it
+
+
+def _id(value: object) -> str:
+    if type(value) not in (str, int) or not 0 < len(name := str(value).strip()) <= MAX_ID_LENGTH:
+        raise ValueError(value)
+    if not name.isprintable():
+        raise ValueError(value)
+    return name
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or not math.isfinite(number := float(value)):
+        raise ValueError(value)
+    return number
+
+
+def _seconds(value: object) -> float:
+    stamp = read_stamp(value) if isinstance(value, str) and ":" in value else None
+    if abs(seconds := stamp.seconds if stamp else _number(value)) > _LATEST_TIME:
+        raise ValueError(value)
+    return seconds
+
+
+def _extra(name: str, value: Any) -> Any:
+    if value is None or name != "cir":
+        return None if value is None else float(value)
+    if not isinstance(value, list) or len(value) > MAX_CIR_TAPS:
+        raise ValueError(name)
+    return [math.nan if tap is None or not abs(tap) < 1e38 else float(tap) for tap in value]
+
+
+class JsonLines(LineParser):
+    """`time` and `tag` may be left out. A given time is kept as it is, so that other sensors' data lines up."""
+
+    name = "jsonl"
+    marks = (b'"ranges"', b'"anchor"', b'"quality"', b'"tagId"')
+    in_parts = True
+    clock_period = None
+
+    def __init__(self, rate: float | None = None) -> None:
+        super().__init__(rate)
+        self.plain_rows = 0  # that a table reader would take as well
+        self._key: tuple[Any, ...] | None = None  # time and tag of the last row, if another may join it
+        self._keys: Any = None
+        self._anchors: set[str] = set()  # ids that have passed the checks
+
+    def parse_lines(self, lines: list[bytes]) -> None:
+        for line in lines:
+            try:
+                row = from_json(line) if len(line) <= MAX_LINE_BYTES else None
+            except ValueError:
+                row = None
+            if type(row) is not dict:
+                super().parse_lines([line])
+            elif not self._join(row):
+                self._row(row, line, "")
+
+    def parse_line(self, line: str) -> None:
+        """A line that is not just an object: there may be a logger's prefix."""
+        prefix, brace, rest = line.partition("{")
+        try:
+            self._row(from_json(brace + rest), rest.encode(), prefix or " ")
+        except ValueError:
+            if _POSITION.search(line):
+                self.skipped[NO_RANGES] += 1
+            elif brace or "}" in line:
+                self.garbled()
+
+    def _join(self, row: dict[str, Any]) -> bool:
+        """The live service's hot path: a row of the same round as the row before joins it with few checks."""
+        if not self._rounds or self._key != (row.get("time"), row.get("tag")):
+            return False
+        anchor, metres, last = row.get("anchor"), row.get("range"), self._rounds[-1]
+        if type(metres) is not float or not math.isfinite(metres):
+            return False
+        if type(anchor) is not str or anchor not in self._anchors or self._keys != row.keys():
+            return False
+        for name in last.extras:
+            if type(row[name]) is not float:
+                return False
+        for name, values in last.extras.items():
+            values.append(row[name])
+        last.anchors.append(anchor)
+        last.ranges.append(metres)
+        self.plain_rows += 1
+        return True
+
+    def _row(self, given: dict[str, Any], line: bytes, prefix: str) -> None:
+        self._key = None
+        row = {key.lower(): value for key, value in given.items()}
+        try:
+            tag = UNNAMED_TAG if row.get("tag") is None else _id(row["tag"])
+            time = None if row.get("time") is None else _seconds(row["time"])
+            extras = {}
+            if "ranges" in row:
+                heard = {_id(anchor): _number(value) for anchor, value in row["ranges"].items() if value is not None}
+            else:
+                key = next(key for key in _UNITS if key in row)
+                heard = {} if row[key] is None else {_id(row["anchor"]): _number(row[key]) / _UNITS[key]}
+                extras = {name: [_extra(name, row[name])] for name in EXTRAS if name in row}
+                self.plain_rows += not prefix
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, StopIteration):
+            self.skipped[NO_RANGES if _POSITION.search(line.decode("utf-8", "replace")) else GARBLED] += 1
+            return
+        if time is None:
+            self.emit(tag, list(heard), list(heard.values()), prefix=prefix, extras=extras)
+        elif not heard:
+            self.skipped[NO_ANSWER] += 1
+        elif (time := self.timeline.stated(tag, time)) is None:
+            self.skipped[LATE] += len(heard)
+        else:
+            self._rounds.append(Round(time, tag, list(heard), list(heard.values()), extras))
+            if "anchor" in given and "ranges" not in row and "cir" not in row and row.keys() == given.keys():
+                self._key, self._keys = (given["time"], given.get("tag")), given.keys()
+                if len(self._anchors) < MAX_ANCHORS:
+                    self._anchors.update(heard)

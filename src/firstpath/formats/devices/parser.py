@@ -1,0 +1,116 @@
+"""What every dialect's parser shares. However a stream is cut into chunks, the rows are the same."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from firstpath.core.errors import FirstpathError
+from firstpath.core.limits import MAX_LINE_BYTES
+from firstpath.formats.devices.layout import Layout
+from firstpath.formats.devices.rounds import NO_EXTRAS, Round
+from firstpath.formats.devices.stamps import Stamp, read_stamp
+from firstpath.formats.devices.timeline import Timeline
+
+DEFAULT_RATE = 10.0  # Hz, for a log with no times whose dialect has no rate of its own
+
+GARBLED = "cut or garbled record"
+REPEATED = "repeated record"
+LATE = "late range"
+NO_RANGES = "position without ranges"
+NO_ANSWER = "round in which no anchor answered"
+
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
+
+
+class Parser:
+    """Bytes in, rounds out. What cannot be used is counted in `skipped`, and no input raises."""
+
+    name: ClassVar[str]
+    marks: ClassVar[tuple[bytes, ...]]  # a log in this dialect holds at least one of these
+    names_tags: ClassVar[bool] = True  # False when the records do not say which tag they are from
+    in_parts: ClassVar[bool] = False  # whether a round comes a range at a time
+    default_rate: ClassVar[float] = DEFAULT_RATE
+    clock_period: ClassVar[float | None] = 2**32 / 1000  # s
+    counter_period: ClassVar[int] = 2**32
+
+    def __init__(self, rate: float | None = None) -> None:
+        if rate is not None and not (math.isfinite(rate) and 1e-6 <= rate <= 1e6):
+            raise FirstpathError("the rate must be a positive number of rounds a second")
+        self.skipped: Counter[str] = Counter()
+        self.layout = Layout()
+        self.timeline = Timeline(rate or self.default_rate, self.clock_period, self.counter_period)
+        self._rounds: list[Round] = []
+        self._arrival: Stamp | None = None
+
+    def feed(self, data: bytes, arrival: float | None = None, *, final: bool = False) -> list[Round]:
+        """Parse a chunk. `arrival` is its Unix time when live; `final` says that no record goes on past it."""
+        self._arrival = None if arrival is None else Stamp(arrival)
+        self.parse(data, final)
+        rounds, self._rounds = self._rounds, []
+        return rounds
+
+    def parse(self, data: bytes, final: bool) -> None:
+        raise NotImplementedError
+
+    def end_of_stream(self) -> None:
+        """Count a record of several lines that will never be finished."""
+
+    def garbled(self) -> None:
+        self.skipped[GARBLED] += 1
+
+    def emit(
+        self,
+        tag: str,
+        anchors: list[str],
+        ranges: list[float],
+        *,
+        prefix: str = "",
+        clock: float | None = None,
+        counter: int | None = None,
+        extras: Mapping[str, list[Any]] = NO_EXTRAS,
+    ) -> bool:
+        """Time a record and hand it over, unless it is empty or a repeat. `prefix` is the text before it."""
+        stamp = (prefix and read_stamp(prefix)) or None
+        if self.timeline.is_repeat(tag, (stamp, clock, counter), (anchors, ranges)):
+            self.skipped[REPEATED] += 1
+            return False
+        part = anchors[0] if self.in_parts and len(anchors) == 1 else None
+        time = self.timeline.place(tag, stamp or self._arrival, clock, counter, part)
+        if ranges:
+            self._rounds.append(Round(time, tag, anchors, ranges, extras))
+        else:
+            self.skipped[NO_ANSWER] += 1
+        return bool(ranges)
+
+
+class LineParser(Parser):
+    """A dialect of text lines, ended by CR, LF or both. Lines that are no record, such as prompts, pass uncounted."""
+
+    closer: ClassVar[bytes] = b""  # two bytes that also end a line
+
+    def __init__(self, rate: float | None = None) -> None:
+        super().__init__(rate)
+        self._pending = bytearray()
+
+    def parse(self, data: bytes, final: bool) -> None:
+        if self.closer:
+            last = bytes(self._pending[-1:])
+            data = (last + data).replace(self.closer, self.closer + b"\n")[len(last) :]
+        end = len(data) if final else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if end or final:
+            lines, self._pending = (bytes(self._pending) + data[:end]).splitlines(), bytearray()
+            self.parse_lines(lines)
+        self._pending += data[end:]
+        del self._pending[MAX_LINE_BYTES + 1 : -1]  # enough stays to show that the line is too long
+
+    def parse_lines(self, lines: list[bytes]) -> None:
+        for line in lines:
+            if len(line) > MAX_LINE_BYTES:
+                self.garbled()
+            elif text := line.decode("utf-8", "replace").strip():
+                self.parse_line(_TERMINAL_CODE.sub("", text).strip() if "\x1b" in text else text)
+
+    def parse_line(self, line: str) -> None:
+        raise NotImplementedError
