@@ -1,7 +1,7 @@
 """A lazy, ordered map that runs here, in local processes or on a Dask cluster."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -22,7 +22,7 @@ def parallel_map(
     cluster: str | None = None,
     *,
     ahead: int = 32,
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Yield `function(item)` for each item, in order, with one thread for each call.
 
     `workers` local processes (by default one per core) do the work, or the Dask scheduler at `cluster`.

@@ -1,0 +1,209 @@
+"""Walls as arrays, and the paths that a pulse takes through, off and around them. Lengths are in metres."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from numba import njit
+
+from firstpath.core.types import Array
+from firstpath.simulate.scenario import Wall
+
+# Relative permittivity, loss in dB/m and usual thickness: round figures for 4 to 6.5 GHz.
+MATERIALS = {
+    "drywall": (2.2, 25.0, 0.10),
+    "wood": (2.0, 50.0, 0.04),
+    "glass": (6.3, 60.0, 0.01),
+    "brick": (4.0, 45.0, 0.12),
+    "concrete": (5.5, 70.0, 0.20),
+    "shelving": (3.0, 70.0, 0.08),  # one face of a loaded rack
+    "metal": (2500.0, 15_000.0, 0.002),
+}
+TOP, THICKNESS, PERMITTIVITY, LOSS = range(4, 8)  # columns of a wall table, after x1, y1, x2, y2
+
+REFLECTIONS = 10  # the strongest are followed
+BENDS = 8  # paths around the edges of the walls in the way
+PATHS = 3 + REFLECTIONS + BENDS  # after the direct path, the floor's echo and the ceiling's
+_SLAB_PERMITTIVITY = 5.5  # of floor and ceiling
+_ROUGHNESS = 0.7  # share of a reflection's amplitude that stays mirror-like
+_CLEARANCE = 0.02
+
+
+def wall_table(walls: Sequence[Wall]) -> Array:
+    """One row of (pieces, 8) for each straight piece."""
+    rows = []
+    for wall in walls:
+        permittivity, loss, usual = MATERIALS[wall.material]
+        build = (wall.height or np.inf, wall.thickness or usual, permittivity, loss)
+        rows += [(*start, *end, *build) for start, end in pairwise(wall.points) if start != end]
+    return np.array(rows, dtype=np.float64).reshape(-1, 8)
+
+
+@njit(cache=True, inline="always")
+def _crossing(walls: Array, w: int, start: tuple, end: tuple) -> float:
+    """How far along the way from `start` to `end` it meets wall `w`, as a share, or -1."""
+    dx, dy = end[0] - start[0], end[1] - start[1]
+    x1, y1, x2, y2 = walls[w, 0] - start[0], walls[w, 1] - start[1], walls[w, 2] - start[0], walls[w, 3] - start[1]
+    side1, side2 = dx * y1 - dy * x1, dx * y2 - dy * x2
+    if (side1 > 0) == (side2 > 0):  # a joint that is hit exactly counts for one of its two pieces
+        return -1.0
+    share = (x1 * y2 - y1 * x2) / (side2 - side1)
+    return share if 1e-7 < share < 1 - 1e-7 and start[2] + share * (end[2] - start[2]) < walls[w, TOP] else -1.0
+
+
+@njit(cache=True)
+def blocked(walls: Array, start: tuple, end: tuple) -> bool:
+    """Whether a wall stands between two (x, y, z) points."""
+    for w in range(len(walls)):  # noqa: SIM110 (Numba has no generator expressions)
+        if _crossing(walls, w, start, end) > 0:
+            return True
+    return False
+
+
+@njit(cache=True)
+def _distance(start: tuple, end: tuple) -> float:
+    return np.sqrt((end[0] - start[0]) ** 2 + (end[1] - start[1]) ** 2 + (end[2] - start[2]) ** 2)
+
+
+@njit(cache=True)
+def _slab(walls: Array, w: int, start: tuple, end: tuple) -> tuple[float, float]:
+    """The amplitude left and the length added by a slab: Fresnel's loss at both faces, and Snell's path inside."""
+    ex, ey = walls[w, 2] - walls[w, 0], walls[w, 3] - walls[w, 1]
+    cosine = abs((end[0] - start[0]) * ey - (end[1] - start[1]) * ex) / np.hypot(ex, ey) / _distance(start, end)
+    inside = np.sqrt(walls[w, PERMITTIVITY] - 1 + cosine**2)
+    absorbed = walls[w, LOSS] * walls[w, THICKNESS] * np.sqrt(walls[w, PERMITTIVITY]) / inside
+    return 4 * cosine * inside / (cosine + inside) ** 2 * 10 ** (-absorbed / 20), walls[w, THICKNESS] * (
+        inside - cosine
+    )
+
+
+@njit(cache=True)
+def _through(walls: Array, start: tuple, end: tuple) -> tuple[float, float]:
+    """The amplitude left and the length added by all walls on a straight leg."""
+    amplitude, extra = 1.0, 0.0
+    for w in range(len(walls)):
+        if _crossing(walls, w, start, end) > 0:
+            left, added = _slab(walls, w, start, end)
+            amplitude *= left
+            extra += added
+    return amplitude, extra
+
+
+@njit(cache=True)
+def _via(walls: Array, start: tuple, turn: tuple, end: tuple) -> tuple[float, float]:
+    first, second = _through(walls, start, turn), _through(walls, turn, end)
+    return first[0] * second[0], first[1] + second[1]
+
+
+@njit(cache=True)
+def _mirror(walls: Array, w: int, start: tuple, end: tuple) -> tuple[float, float, tuple]:
+    """The signed strength, length and turning point of a wall's echo. The strength is 0 where there is none."""
+    ex, ey = walls[w, 2] - walls[w, 0], walls[w, 3] - walls[w, 1]
+    width = np.sqrt(ex * ex + ey * ey)
+    ex, ey = ex / width, ey / width
+    x1, y1, x2, y2 = start[0] - walls[w, 0], start[1] - walls[w, 1], end[0] - walls[w, 0], end[1] - walls[w, 1]
+    off1, off2, along1, along2 = x1 * ey - y1 * ex, x2 * ey - y2 * ex, x1 * ex + y1 * ey, x2 * ex + y2 * ey
+    if off1 * off2 <= 0 or min(abs(off1), abs(off2)) < _CLEARANCE:
+        return 0.0, 1.0, start
+    share = off1 / (off1 + off2)
+    along, z = along1 + share * (along2 - along1), start[2] + share * (end[2] - start[2])
+    margin = min(along, width - along, walls[w, TOP] - z)
+    if margin <= 0:
+        return 0.0, 1.0, start
+    length = np.sqrt((off1 + off2) ** 2 + (along2 - along1) ** 2 + (end[2] - start[2]) ** 2)
+    cosine = abs(off1 + off2) / length
+    inside = np.sqrt(walls[w, PERMITTIVITY] - 1 + cosine**2)
+    strength = _ROUGHNESS * (cosine - inside) / (cosine + inside) * min(1.0, margin / 0.4)  # fades towards an edge
+    return strength, length, (walls[w, 0] + along * ex, walls[w, 1] + along * ey, z)
+
+
+@njit(cache=True)
+def _edge(walls: Array, w: int, which: int, share: float, start: tuple, end: tuple) -> tuple[tuple, tuple]:
+    """A wall's first end, second end or top, and a point just clear of it."""
+    z = start[2] + share * (end[2] - start[2])
+    if which == 2:
+        x, y = start[0] + share * (end[0] - start[0]), start[1] + share * (end[1] - start[1])
+        return (x, y, walls[w, TOP]), (x, y, walls[w, TOP] + _CLEARANCE)
+    x, y = walls[w, 2 * which], walls[w, 2 * which + 1]
+    ex, ey = x - walls[w, 2 - 2 * which], y - walls[w, 3 - 2 * which]
+    step = _CLEARANCE / np.hypot(ex, ey)
+    return (x, y, z), (x + step * ex, y + step * ey, z)
+
+
+@njit(cache=True)
+def trace(walls: Array, starts: Array, ends: Array, ceiling: float, wavelength: float) -> tuple[Array, Array]:
+    """Trace (n, 3) starts to (n, 3) ends. Returns each path's (n, PATHS) extra length and signed amplitude.
+
+    Both are relative to a clear direct path. Path 0 is the direct one; one that does not exist has amplitude 0.
+    """
+    extra, amplitude = np.zeros((len(starts), PATHS)), np.zeros((len(starts), PATHS))
+    strongest, mirrors = np.zeros(REFLECTIONS), np.zeros(REFLECTIONS, np.int64)
+    for row in range(len(starts)):
+        start, end = (starts[row, 0], starts[row, 1], starts[row, 2]), (ends[row, 0], ends[row, 1], ends[row, 2])
+        direct = _distance(start, end)
+        amplitude[row, 0], extra[row, 0] = _through(walls, start, end)
+
+        for path in (1, 2):
+            level = 0.0 if path == 1 else ceiling
+            drop1, drop2 = abs(start[2] - level), abs(end[2] - level)
+            if np.isfinite(level) and min(drop1, drop2) > _CLEARANCE:
+                share = drop1 / (drop1 + drop2)
+                turn = (start[0] + share * (end[0] - start[0]), start[1] + share * (end[1] - start[1]), level)
+                length = _distance(start, turn) + _distance(turn, end)
+                cosine = (drop1 + drop2) / length
+                inside = np.sqrt(_SLAB_PERMITTIVITY - 1 + cosine**2)
+                upright = (_SLAB_PERMITTIVITY * cosine - inside) / (_SLAB_PERMITTIVITY * cosine + inside)
+                left, added = _via(walls, start, turn, end)
+                amplitude[row, path] = _ROUGHNESS * upright * left * direct / length
+                extra[row, path] = length + added - direct
+
+        strongest[:] = 0
+        weakest = 0
+        for w in range(len(walls)):
+            strength, length, _ = _mirror(walls, w, start, end)
+            if abs(strength) > strongest[weakest] * length:
+                strongest[weakest], mirrors[weakest] = abs(strength) / length, w
+                for slot in range(REFLECTIONS):
+                    if strongest[slot] < strongest[weakest]:
+                        weakest = slot
+        for slot in range(REFLECTIONS):
+            if strongest[slot] > 0:
+                strength, length, turn = _mirror(walls, mirrors[slot], start, end)
+                left, added = _via(walls, start, turn, end)
+                amplitude[row, 3 + slot] = strength * left * direct / length
+                extra[row, 3 + slot] = length + added - direct
+
+        if extra[row, 0] > 0:
+            _bend(walls, start, end, ceiling, wavelength, extra[row, -BENDS:], amplitude[row, -BENDS:])
+    return extra, amplitude
+
+
+@njit(cache=True)
+def _bend(
+    walls: Array, start: tuple, end: tuple, ceiling: float, wavelength: float, extra: Array, amplitude: Array
+) -> None:
+    """Fill in the strongest knife-edge paths around the walls that block the direct one."""
+    direct, weakest = _distance(start, end), 0
+    detours = np.full(BENDS, -1.0)
+    for w in range(len(walls)):
+        share = _crossing(walls, w, start, end)
+        if share < 0:
+            continue
+        stopped = 1 - _slab(walls, w, start, end)[0]
+        for which in range(3 if walls[w, TOP] < ceiling else 2):
+            edge, clear = _edge(walls, w, which, share, start, end)
+            detour = max(_distance(start, edge) + _distance(edge, end) - direct, 0.0)
+            # The knife edge's 0.225 / v deep in the shadow, joined smoothly to the clear path at its border.
+            strength = stopped / (1 + 2 * np.sqrt(detour / wavelength) / 0.225) * direct / (direct + detour)
+            if strength <= amplitude[weakest]:
+                continue
+            left, added = _via(walls, start, clear, end)
+            slot = weakest
+            for other in range(BENDS):
+                if detours[other] == detour:  # two walls share this corner
+                    slot = other
+            if strength * left > amplitude[slot]:
+                amplitude[slot], extra[slot], detours[slot] = strength * left, detour + added, detour
+                for other in range(BENDS):
+                    if amplitude[other] < amplitude[weakest]:
+                        weakest = other
