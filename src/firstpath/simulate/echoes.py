@@ -21,7 +21,8 @@ ENVIRONMENTS = {  # clear and obstructed
 _ECHOES = RESPONSE_TAPS - ARRIVAL  # one a tap
 _LATE = SEARCHED.stop
 _POOL = 4096  # fading amplitudes, which the anchors start reading at different places
-_SHADOW_TAPS = 4.0  # echoes this soon after the direct path pass what it passes, and share its loss
+_SHADOW_TAPS = 1.5  # echoes this soon after the direct path pass what it passes, and share its loss
+_NEARBY = (0.35, 4.0)  # share of the echoes' power, and its decay in taps, from things beside the antennas
 _REACH = 4  # taps on each side of a pulse's centre
 _CIRCLE = np.exp(2j * np.pi * np.arange(1024) / 1024).astype(np.complex64)
 
@@ -34,7 +35,9 @@ def mean_profile(channel: str) -> Array:
         delay, power = draw_profile(CHANNELS[channel], rng, spacing=0.25)
         profile += np.bincount(np.ceil(delay).astype(int), power / power.sum(), _ECHOES)[:_ECHOES]
     profile[:2] = 0, profile[2] / 2  # within a pulse's width, the model's rays are the direct path itself
-    return profile / profile.sum()
+    share, decay = _NEARBY
+    nearby = np.exp(-np.arange(_ECHOES) / decay) * (profile > 0)
+    return (1 - share) * profile / profile.sum() + share * nearby / nearby.sum()
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +129,7 @@ def _render(
                 turns = waves[echo, wave, 0] * x + waves[echo, wave, 1] * y + waves[echo, wave, 2] * z
                 ray += fading[pool + 2 * echo + wave] * circle[int(1024 * turns) & 1023]
             size = amplitude * np.sqrt(((1 - blend) * profiles[0, echo] + blend * profiles[1, echo]) / 2)
-            if echo < 6 * _SHADOW_TAPS:
+            if echo < 8 * _SHADOW_TAPS:
                 size *= np.exp(shadow * shadowed[echo])
             ray *= np.float32(size)
             for tap in range(min(2 * _REACH, taps - first - echo)):

@@ -15,7 +15,8 @@ from firstpath.simulate.walls import BENDS, trace, wall_table
 
 NLOS_LOSS = 3.0  # dB; a link through a wall is obstructed whatever it loses
 _NEAREST = 0.1  # m; power grows no further
-_METRES_PER_DB = 0.008  # a pulse creeps around a body or a cupboard
+_METRES_PER_DB = 0.011  # a pulse creeps around a body or a cupboard
+_DEEPEST_SHADOW = 30.0  # dB; so something always arrives
 _PATTERN_DB = 1.5  # deviation of an antenna's gain by direction
 
 
@@ -67,7 +68,7 @@ def _clear_and_diffuse(scenario: Scenario, distance: Array, amplitude: Array) ->
     distance = np.maximum(distance, _NEAREST)
     exponent = CHANNELS[ENVIRONMENTS[scenario.environment][0]].loss[1]
     passing = np.minimum((amplitude**2).sum(axis=1), 1)
-    diffuse = 10 ** (scenario.clutter.scatter / 20) * distance ** (1 - exponent / 2) * passing**0.3
+    diffuse = 10 ** (scenario.clutter.scatter / 20) * distance ** (1 - exponent / 2) * passing**0.25
     return 10 ** (scenario.radio.power / 20) / distance, diffuse
 
 
@@ -82,6 +83,7 @@ class World:
     echoes: Echoes
     multipath: Field  # by anchor, of position
     furniture: Field
+    ripple: Field  # of a shadow's depth
     antenna_gain: Field  # by device, of direction
     antenna_delay: Field
 
@@ -99,8 +101,9 @@ class World:
             np.array([anchor.position for anchor in scenario.anchors]),
             np.column_stack([[tag.shadow for tag in tags], sides / np.linalg.norm(sides, axis=1, keepdims=True)]),
             Echoes.draw(scenario.environment, anchors, _optics(scenario)[1], rng),
-            Field.draw(anchors, length, rng),
-            Field.draw(anchors, length, rng, spread=0.6),
+            Field.draw(anchors, length, rng, spread=1.2),
+            Field.draw(anchors, length, rng, spread=0.8),
+            Field.draw(anchors, 0.25, rng, spread=0.5),
             Field.draw(anchors + len(tags), 0.7, rng, spread=0.4),
             Field.draw(anchors + len(tags), 0.9, rng, spread=0.4),
         )
@@ -119,6 +122,8 @@ class World:
         loss = polls.crowd_loss + shadow[:, 0] / (1 + np.exp(8 * (0.55 - np.vecdot(seen, shadow[:, 1:]))))
         hidden = self.furniture.at(polls.position, polls.anchor) + 0.5 * np.log(np.maximum(distance, _NEAREST) / 5)
         loss += clutter.furniture * np.logaddexp(0, 4 * (hidden - 0.5)) / 2
+        loss *= np.exp(0.35 * self.ripple.at(polls.position, polls.anchor))
+        loss = _DEEPEST_SHADOW * np.tanh(loss / _DEEPEST_SHADOW)
         pattern = _PATTERN_DB * (self.antenna_gain.at(seen, tag) + self.antenna_gain.at(-outward, polls.anchor))
         antennas = 10 ** (pattern / 20) * (1 - 0.75 * steepness)  # upright antennas are weak along their axis
 
@@ -126,7 +131,7 @@ class World:
         extra, amplitude = trace(self.walls, polls.position, ends, ceiling, wavelength)
         nlos = (extra[:, 0] > 0) | (loss > NLOS_LOSS)
         clear, diffuse = _clear_and_diffuse(self.scenario, distance, amplitude)
-        near = np.exp(-extra / 1.5)  # paths close to the direct one pass the same things
+        near = np.exp(-extra / 0.7)  # paths close to the direct one pass the same things
         near[:, 0] = near[:, -BENDS:] = 1
         amplitude *= np.exp(np.log(antennas * 10 ** (-loss / 20))[:, None] * (0.25 + 0.75 * near))
         diffuse *= 10 ** (-0.15 * loss / 20)

@@ -8,6 +8,7 @@ import numpy as np
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array
 from firstpath.simulate.scenario import Scenario, build_scenario
+from firstpath.simulate.walls import MATERIALS
 
 KINDS = {"room": 0.33, "flat": 0.13, "office": 0.15, "hall": 0.08, "warehouse": 0.19, "outdoor": 0.12}  # and shares
 
@@ -47,8 +48,9 @@ def random_scenario(
     ceiling = dice.between(4.5, 10) if kind in ("hall", "warehouse", "outdoor") else dice.between(2.5, 3.6)
     count = anchors or dice.pick(3, 4, 4, 4, 4, 5, 5, 6, 6, 7, 8, 8, 8, 8, 10, 12, 16) + 3 * (kind == "warehouse")
     positions = _anchor_positions(dice, kind, size, ceiling, anchors or min(count, 16))
+    furnished = kind in ("flat", "office")
     radio = _radio(dice, width)
-    margin = size * (dice.between(0.1, 0.35) if kind == "room" and dice.happens(0.5) else 0) + 0.3
+    margin = size * (dice.between(0.05, 0.25) if kind == "room" and dice.happens(0.5) else 0) + 0.3
     return build_scenario(
         {
             "description": f"A random {kind} site",
@@ -56,12 +58,14 @@ def random_scenario(
             "environment": _environment(dice, kind),
             "ceiling": None if kind == "outdoor" else ceiling,
             "area": [margin.tolist(), (size - margin).tolist()],
-            "people": round(dice.scale(0.6, 2 + width / 4, chance=0.4)),
+            "people": round(dice.scale(0.6, 1 + width / 4, chance=0.35)),
             "clutter": {
-                "scatter": dice.between(-28, -14) if kind == "outdoor" else dice.between(-16, -4),
-                "furniture": dice.scale(0.5, 8 if kind in ("warehouse", "flat", "office") else 5, chance=0.75),
+                "scatter": dice.between(-28, -14)
+                if kind == "outdoor"
+                else dice.between(-7, 3) - 7 * np.log10(width / 3),
+                "furniture": dice.scale(1.5, 10) if furnished else dice.scale(0.5, 6, chance=0.7),
                 "multipath": dice.scale(0.015, 0.09),
-                "length": dice.scale(0.3, 2.0) * max(1, width / 15),
+                "length": dice.scale(0.4, 3.0) * max(1, width / 15),
             },
             "radio": radio,
             "walls": _walls(dice, kind, size, ceiling),
@@ -84,6 +88,7 @@ def _radio(dice: _Dice, width: float) -> dict[str, Any]:
         "polling": dice.pick("together", "together", "together", "in-turn", "in-turn"),
         "frequency": dice.pick(3.5, 4.0, 4.5, 6.5, 6.5),
         "power": dice.between(-70, -57) + 5 * (width > 30),
+        "power_error": dice.between(-0.5, 1.8),
         "preamble": dice.pick(128, 128, 256, 512, 1024, 1024, 1536, 2048),
         "noise": dice.scale(0.01, 0.03) if dice.happens(0.7) else dice.scale(0.025, 0.06),
         "offset": dice.rng.normal(0, dice.pick(0.03, 0.12, 0.2)),
@@ -112,7 +117,7 @@ def _tag(dice: _Dice, name: str, width: float, ceiling: float) -> dict[str, Any]
         "height": dice.between(low, high),
         "speed": dice.between(0.4, 1.7) if motion == "walking" else dice.scale(0.12, min(1 + width / 10, 4)),
         "pause": dice.scale(0.5, 10, chance=0.5),
-        "shadow": dice.scale(3, 22, chance=0.6 if motion == "walking" else 0.4),
+        "shadow": dice.scale(4, 22, chance=0.6 if motion == "walking" else 0.4),
     }
 
 
@@ -151,11 +156,11 @@ def _walls(dice: _Dice, kind: str, size: Array, ceiling: float) -> list[dict[str
         )
     if kind == "warehouse":
         height, length = dice.between(2.2, ceiling - 0.5), dice.between(3, 10)
-        for x in np.arange(2.0, size[0] - 3, dice.between(3.2, 6)):
+        for x in np.arange(2.0, size[0] - 3, dice.between(3.5, 8)):
             for y in np.arange(1.8, size[1] - 3.5, length + 2.2):
                 if dice.happens(0.75):
                     far = np.array([x + 1.0, min(y + length, size[1] - 1.6)])
-                    material = "metal" if dice.happens(0.2) else "shelving"
+                    material = "metal" if dice.happens(0.12) else "shelving"
                     walls.append(_box(np.array([x, y]), far, material=material, height=height))
     for _ in range(round(dice.scale(0.5, 2 + size[0] / 5, chance=0.3 if kind == "room" else 0.6))):  # pillars, cabinets
         corner = dice.rng.uniform(0.1, 0.85, 2) * size
@@ -177,8 +182,9 @@ def _partitions(
     door = min(1.1 / (high - low)[1 - axis], 0.6)
     hinge = dice.between(0.05, 0.95 - door)
     material = dice.pick(*materials)
+    build = {"material": material, "thickness": MATERIALS[material][2] * dice.scale(0.7, 2.2)}
     pieces = [
-        {"points": [(start + share * (end - start)).tolist() for share in shares], "material": material}
+        {"points": [(start + share * (end - start)).tolist() for share in shares], **build}
         for shares in ((0, hinge), (hinge + door, 1))
     ]
     return pieces + _partitions(dice, low, end, largest, materials) + _partitions(dice, start, high, largest, materials)

@@ -142,7 +142,7 @@ def _measure(
         values,
         tags=(),
         anchors=(),
-        rx_power=reception.rx_power.round(2),
+        rx_power=(reception.rx_power + world.scenario.radio.power_error).round(2),
         fp_power=reception.fp_power.round(2),
         preamble_count=reception.preamble_count,
         cir=reception.cir,

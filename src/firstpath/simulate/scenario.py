@@ -76,7 +76,7 @@ class Tag(_Section):
 class Clutter(_Section):
     """What the walls leave out, as smooth random functions of the tag's position."""
 
-    scatter: Annotated[float, Field(ge=-100, le=10)] = -8.0  # dB, diffuse echoes over the direct path at 1 m
+    scatter: Annotated[float, Field(ge=-100, le=10)] = -6.0  # dB, diffuse echoes over the direct path at 1 m
     furniture: Decibels = 2.0  # typical loss where something small stands in the way
     multipath: Spread = 0.04  # deviation of the error from echoes too close to tell apart
     length: Annotated[float, Field(ge=0.05, le=100)] = 1.0  # m over which these change
@@ -89,6 +89,7 @@ class Radio(_Section):
     polling: Annotated[Literal["together", "in-turn"], _ANY_CASE] = "together"
     frequency: Annotated[float, Field(ge=3, le=10.6)] = 4.0  # GHz
     power: Annotated[float, Field(ge=-100, le=-20)] = -62.0  # dBm received over a clear metre
+    power_error: Annotated[float, Field(ge=-20, le=20)] = 0.5  # dB that rx_power reads high
     preamble: Annotated[int, Field(ge=64, le=4096)] = 1024  # symbols
     noise: Spread = 0.02  # white, from the timestamps
     offset: Offset = 0.0  # common to all ranges
