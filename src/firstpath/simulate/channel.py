@@ -121,7 +121,8 @@ def draw_profile(
         starts = np.cumsum(gaps)
         energies = np.exp(-starts / cluster_decay) * 10 ** (rng.normal(0, shadowing, len(starts)) / 10)
 
-    delays, powers = [], []
+    delays: list[Array] = []
+    powers = []
     for start, energy in zip(starts.tolist(), energies.tolist(), strict=True):
         onset = None if delays else model.onset
         decay = onset.decay if onset else model.ray_decay[0] + model.ray_decay[1] * start

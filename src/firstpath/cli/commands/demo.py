@@ -1,0 +1,61 @@
+"""`firstpath demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from firstpath.cli import options
+
+_SCENARIO = "office"
+
+
+def command(
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="DIR", help="For the tables and the report.")
+    ] = Path("firstpath-demo"),
+    seed: options.Seed = 0,
+    live: Annotated[
+        bool, typer.Option("--live", help="Show the office on the live map instead, until Ctrl-C.")
+    ] = False,
+) -> None:
+    """Simulate an office, locate its tag, and compare with plain least squares."""
+    from firstpath.cli.console import say
+
+    if live:
+        from firstpath.cli.commands.serve import command as serve
+
+        say("The data are simulated.")
+        serve([f"scenario:{_SCENARIO}"], loop=True)
+        return
+
+    from firstpath.cli.simulated import TABLES, simulated_folder, write_tables
+    from firstpath.evaluate.metrics import evaluate
+    from firstpath.evaluate.report import write_report
+    from firstpath.formats.write import write_fixes
+    from firstpath.pipeline.locate import locate
+    from firstpath.simulate.run import simulate
+    from firstpath.simulate.scenario import load_scenario
+
+    scenario = load_scenario(_SCENARIO)
+    height = scenario.tags[0].height
+    with simulated_folder(output, (*TABLES, "fixes.csv", "report.html"), scenario, seed) as (*tables, fixes, report):
+        say("Simulating and locating. The first run also compiles, which takes longer.")
+        office = simulate(scenario, seed)
+        write_tables(tables, [office], scenario.duration)
+        plain = locate(office.ranges, office.site, height=height, method="ls").fixes
+        ours = locate(office.ranges, office.site, height=height).fixes
+        write_fixes(fixes, ours)
+        note = f"The data are simulated, with seed {seed}. {scenario.description}"
+        scores = {
+            "least squares": evaluate(plain, office.truth),
+            "firstpath": write_report(report, ours, office.truth, office.ranges, office.site, office.walls, note),
+        }
+
+    print(note)
+    print(f"{len(office.ranges):,} ranges to {len(office.site.anchors)} anchors.\n")
+    print(f"{'Horizontal error, m':20}{'mean':>8}{'95%':>8}{'max':>8}")
+    for name, score in scores.items():
+        if errors := score.overall.horizontal:
+            print(f"{name:20}{errors.mean:8.3f}{errors.p95:8.3f}{errors.max:8.3f}")
+    print(f"\nReport: {output / 'report.html'}")
