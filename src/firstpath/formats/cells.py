@@ -14,7 +14,7 @@ from firstpath.formats.arrays import is_list, is_text, text_array, to_flags, to_
 from firstpath.formats.formulas import unguard
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_EITHER = r"[+-]?[1-9]\d{0,2}[%s]\d{3}"  # 1,234: a decimal mark or a thousands mark
+_EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234: a decimal mark or a thousands mark
 
 
 def as_text(cells: pa.Array) -> pa.Array:
@@ -40,7 +40,7 @@ def decimal_marks(columns: Mapping[int, pa.Array], usual: str) -> dict[int, str]
     in_table = set().union(*shown.values())
     marks = dict.fromkeys(columns, "." if "." in in_table else ",")
     for index, cells in samples.items():
-        doubtful = next((cell for cell in cells if re.fullmatch(_EITHER % ".,", cell)), None)
+        doubtful = next((cell for cell in cells if re.fullmatch(_EITHER, cell)), None)
         if len(shown[index]) == 1:
             (marks[index],) = shown[index]
         elif doubtful and (in_table or {usual}) != {doubtful[-4]}:
@@ -51,7 +51,7 @@ def decimal_marks(columns: Mapping[int, pa.Array], usual: str) -> dict[int, str]
 def _shown_mark(cell: str) -> str:
     """The decimal mark that this cell proves, if any."""
     found = re.fullmatch(r"[^A-Za-z:]*([.,])\d+(?:[eE][+-]?\d+)?", cell)
-    return found[1] if found and cell.count(found[1]) == 1 and not re.fullmatch(_EITHER % ".,", cell) else ""
+    return found[1] if found and cell.count(found[1]) == 1 and not re.fullmatch(_EITHER, cell) else ""
 
 
 def numbers(cells: pa.Array, mark: str = ".") -> Array:
@@ -81,6 +81,7 @@ def _parse_numbers(cells: pa.Array, mark: str) -> pa.Array:
 def _tidy_numbers(cells: pa.Array, mark: str) -> pa.Array:
     """Plain spellings of numbers with spaces, thousands marks or a typographic minus; null for all else."""
     cells = pc.replace_substring(as_text(pc.utf8_normalize(cells, "NFKC")), "\u2212", "-")
+    cells = pc.replace_substring_regex(cells, r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2")  # as accountants write
     thousands = "[ '\u2019%s]" % ("," if mark == "." else ".")
     grouped = pc.match_substring_regex(cells, rf"^[+-]?[1-9]\d{{0,2}}({thousands}\d{{3}})+([{mark}]\d*)?$")
     cells = pc.replace_substring(pc.if_else(grouped, pc.replace_substring_regex(cells, thousands, ""), cells), ",", ".")
@@ -92,14 +93,15 @@ def _tidy_numbers(cells: pa.Array, mark: str) -> pa.Array:
 class Ids:
     """Numbers the ids of one column, block by block, in order of appearance."""
 
-    def __init__(self, what: str, limit: int) -> None:
-        self._what, self._limit = what, limit
+    def __init__(self, what: str, limit: int, guarded: bool = False) -> None:
+        self._what, self._limit, self._guarded = what, limit, guarded
         self._codes: dict[str, int] = {}
 
     def encode(self, cells: pa.Array) -> Array:
         """(n,) int32, -1 where a cell is blank."""
         coded = (cells if is_text(cells.type) else as_text(cells)).dictionary_encode(null_encoding="encode")
-        codes = [self.code(name) for name in unguard(as_text(coded.dictionary)).to_pylist()]
+        names = as_text(coded.dictionary)
+        codes = [self.code(name) for name in (unguard(names) if self._guarded else names).to_pylist()]
         return np.array(codes, np.int32)[to_numpy(coded.indices, np.int32)]
 
     def code(self, name: str) -> int:

@@ -80,19 +80,21 @@ def _shifts(time: Array, link: Array, distance: Array) -> tuple[Array | None, bo
         return None, False
     steps = np.diff(rounds)
     step = float(np.median(steps[steps > 0]))
-    repeated, tangled, earliest = _compare_with_link(time, link, distance)
-    bounds = np.append(starts, len(time))
+    repeated, behind, crowded = _compare_with_link(time, link, distance)
+    bounds, ordered = np.append(starts, len(time)), np.append(np.sort(rounds), np.inf)
     jumps = np.zeros(len(time))
     for index, end in zip(breaks, [*breaks[1:], len(rounds)], strict=True):
         before, after = rounds[max(index - WITNESSES, 0) : index].max(), rounds[index]
         rows = np.arange(bounds[index], bounds[min(index + 40 * WITNESSES, end)])
-        rows = rows[(time[rows] <= before) & np.isfinite(earliest[rows])]
+        rows = rows[behind[rows]]
         if not len(rows) or repeated[rows].mean() > 0.9:
             continue
-        # A restart either runs over times that the same links have had, or starts from zero, apart from them.
-        overlaps = tangled[rows].mean() > 0.5
-        apart = after < 6 * BOOT and rounds[index:end].max() + max(BOOT, 5 * step) < earliest[rows].min()
-        if overlaps or apart or wrap_period(before, after, step):
+        # Rows that are merely out of order fit in seamlessly. After a reset they overlap others or stand apart.
+        last = rounds[index:end].max()
+        gap = ordered[np.searchsorted(ordered, last, "right")] - last
+        wrapped = wrap_period(before, after, step) and gap > max(LATE, 5 * step)
+        restarted = after < 6 * BOOT and last < before and gap > max(BOOT, 5 * step)
+        if crowded[rows].mean() > 0.4 or wrapped or restarted:
             jumps[bounds[index]] = shift_after(before, after, step)
     return np.cumsum(jumps), np.count_nonzero(jumps) == len(breaks)
 
@@ -110,19 +112,17 @@ def _lasting_steps_back(rounds: Array) -> Array:
 
 
 def _compare_with_link(time: Array, link: Array, distance: Array) -> tuple[Array, Array, Array]:
-    """Per row: does it repeat an earlier row; do other rows of its link fall between it and the next;
-    and the time of its link's first row (NaN if that is not later)."""
-    by_row = np.argsort(link, kind="stable")
-    by_time = np.lexsort((distance, time, link))
-    repeated, tangled = np.zeros(len(time), bool), np.zeros(len(time), bool)
-    repeated[by_time[1:]] = np.logical_and.reduce([np.diff(key[by_time]) == 0 for key in (link, time, distance)])
-    rank = np.empty(len(time), np.int64)
-    rank[by_time] = np.arange(len(time))
-    tangled[by_row[:-1]] = np.abs(np.diff(rank[by_row])) > 1
-    firsts = by_row[np.flatnonzero(np.diff(link[by_row], prepend=-1))]
-    first = firsts[np.searchsorted(link[firsts], link)]
-    # A link counts once it has been heard at a later time, which rows grouped by link never are.
-    latest = np.empty(len(time))
-    lifted = rank[by_row]
-    latest[by_row] = np.maximum.accumulate(lifted) > lifted
-    return repeated, tangled, np.where((latest > 0) | repeated, time[first], np.nan)
+    """Three flags a row: it repeats an earlier row; its link has already been heard at this time or later;
+    a row of its link from elsewhere in the table is much closer in time than that link's rate allows."""
+    by_row, by_time = np.argsort(link, kind="stable"), np.lexsort((distance, time, link))
+    repeated, behind, crowded = np.zeros((3, len(time)), bool)
+    same_link, gaps = np.diff(link[by_time]) == 0, np.diff(time[by_time])
+    repeated[by_time[1:]] = same_link & (gaps == 0) & (np.diff(distance[by_time]) == 0)
+    rank, place = np.empty((2, len(time)), np.int32)
+    rank[by_time] = place[by_row] = np.arange(len(time))
+    behind[by_row] = np.maximum.accumulate(rank[by_row]) > rank[by_row]
+    steps = np.diff(time[by_row])
+    usual = np.median(steps[steps > 0]) if (steps > 0).any() else 0.0
+    close = same_link & (gaps < 0.6 * usual) & (np.abs(np.diff(place[by_time])) > 1)
+    crowded[by_time[1:][close]] = crowded[by_time[:-1][close]] = True
+    return repeated, behind | repeated, crowded

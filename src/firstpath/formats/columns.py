@@ -81,7 +81,8 @@ def number_marks(table: Table, block: Block, columns: Mapping[str, Column]) -> d
     indices = [column.index for role, column in columns.items() if role not in (*_ID_LIMITS, "cir")]
     step = max(1, len(block.lines) * len(indices) // 20_000)
     sample = to_arrow(np.arange(0, len(block.lines), step))
-    return cells.decimal_marks({index: block.columns[index].take(sample) for index in indices}, table.usual_mark)
+    usual = "," if table.separator == ";" else "."
+    return cells.decimal_marks({index: block.columns[index].take(sample) for index in indices}, usual)
 
 
 def parse(table: Table, columns: Mapping[str, Column], needed: Sequence[str], strict: Sequence[str] = ()) -> Parsed:
@@ -90,7 +91,7 @@ def parse(table: Table, columns: Mapping[str, Column], needed: Sequence[str], st
     A cell of a `strict` role may be blank but not unreadable.
     """
     skips, parts, start = Skips(table.unit), defaultdict(list), 0
-    ids = {role: cells.Ids(*_ID_LIMITS[role]) for role in columns if role in _ID_LIMITS}
+    ids = {role: cells.Ids(*_ID_LIMITS[role], guarded=bool(table.separator)) for role in columns if role in _ID_LIMITS}
     times = Times(columns["time"].per_unit if "time" in columns else None)
     marks: dict[int, str] = {}
     for block in table.blocks([column.index for column in columns.values()], skips):

@@ -37,7 +37,8 @@ def draw_floor(axes: Axes, site: Site | None = None, walls: Array | None = None)
     if walls is not None and len(walls):
         axes.add_collection(LineCollection(list(np.reshape(walls, (-1, 2, 2))), colors="0.25", linewidths=1.5))
     if site is not None:
-        axes.scatter(*site.positions[:, :2].T, marker="^", s=55, c="black", edgecolors="white", zorder=5, clip_on=False)
+        east, north, _ = site.positions.T
+        axes.scatter(east, north, marker="^", s=55, c="black", edgecolors="white", zorder=5, clip_on=False)
         labels: dict[tuple[float, float], list[str]] = {}
         cell = max(np.ptp(site.positions[:, :2], axis=0).max(), 1.0) / 25
         for name, (x, y, _) in zip(site.anchors, site.positions, strict=True):

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from firstpath.core.errors import FirstpathError
 
@@ -61,6 +62,7 @@ def is_unit(cell: str) -> bool:
     return any(plain(cell) in units for units in _UNITS.values())
 
 
+@cache
 def _meanings(role: str, spellings: str) -> dict[str, tuple[int, float | None]]:
     """Every plain name for a role, with its rank and unit."""
     meanings: dict[str, tuple[int, float | None]] = {}

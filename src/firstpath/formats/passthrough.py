@@ -26,8 +26,9 @@ def source_rows(source: object, typed: bool) -> Iterator[tuple[pa.Table, Array]]
         for block in table.blocks(wanted, Skips()):
             if not marks and len(block.lines):
                 marks = number_marks(table, block, roles)
-                if "time" in roles and np.isnan(cells.numbers(block.columns[roles["time"].index])).mean() > 0.5:
-                    marks.pop(roles["time"].index if marks[roles["time"].index] == "." else -1, None)  # dates
+                time = roles["time"].index if "time" in roles else -1
+                if time in marks and np.isnan(cells.numbers(block.columns[time], marks[time])).mean() > 0.5:
+                    del marks[time]  # dates stay as they are
             filled = ~np.logical_and.reduce([cells.is_blank(column) for column in block.columns.values()])
             columns = []
             for index, column in block.columns.items():
@@ -35,7 +36,7 @@ def source_rows(source: object, typed: bool) -> Iterator[tuple[pa.Table, Array]]
                     column = to_arrow(cells.numbers(column, marks[index]))
                 elif is_text(column.type) and typed and "cir" in roles and index == roles["cir"].index:
                     column = list_array(cells.cirs(column))
-                elif is_text(column.type):
+                elif table.separator:
                     column = unguard(column)
                 columns.append(column)
             yield pa.Table.from_arrays(columns, names=[table.names[index] for index in wanted]), filled

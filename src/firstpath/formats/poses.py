@@ -41,7 +41,7 @@ _MESSAGE = np.dtype(
 
 
 def _located(fixes: Fixes) -> Fixes:
-    return fixes.take(np.isfinite(fixes.position[:, :2]).all(axis=1))
+    return fixes.take(np.isfinite(fixes.position[:, 0]))
 
 
 class TumWriter:

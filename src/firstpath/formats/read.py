@@ -73,7 +73,10 @@ def read_anchors(source: object) -> Site:
         table = parse(*_open(source, headers.ANCHOR_ROLES, ["anchor", "x", "y"]), ["anchor", "x", "y"], strict=["z"])
         if table.skips.counts:
             raise FirstpathError(f"cannot read every anchor: {next(iter(table.skips.named()))}")
-        return _site(table.ids["anchor"], table.values["anchor"], table.numbers("x", "y", "z"))
+        ids, codes = table.ids["anchor"], table.values["anchor"]
+        if len(ids) > 1 and ids[-1].lower() in ("total", "sum", "average", "mean"):  # a spreadsheet's last row
+            ids = ids[:-1]
+        return _site(ids, codes[codes < len(ids)], table.numbers("x", "y", "z")[codes < len(ids)])
 
 
 def _site(ids: tuple[str, ...], codes: Array, positions: Array) -> Site:

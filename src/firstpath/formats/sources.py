@@ -53,7 +53,7 @@ class Table:
     names: list[str]
     blocks: Callable[[Sequence[int], Skips], Iterator[Block]]  # reads the columns at these positions
     unit: str = "row"
-    usual_mark: str = "."  # the decimal mark that goes with the separator
+    separator: str = ""  # of a delimited file, whose text may also be guarded against formulas
 
 
 def plain_column(column: pa.Array | pa.ChunkedArray) -> pa.Array:

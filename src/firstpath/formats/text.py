@@ -66,6 +66,11 @@ def _chunks(path: Path, skipped_lines: int) -> Iterator[tuple[str, int, int]]:
             first += count
 
 
+def _is_content(line: str) -> bool:
+    """Whether a line is more than separators, brackets, a code fence or a comment."""
+    return bool(line.strip(" \t,;|[]")) and not line.startswith(("#", "//", "```"))
+
+
 def _separator(line: str) -> str:
     try:
         return csv.Sniffer().sniff(line[:500], ",;\t|").delimiter
@@ -81,6 +86,11 @@ def _cells(line: str, separator: str) -> list[str]:
     return []
 
 
+def _is_row_of_units(cells: list[str]) -> bool:
+    wordy = not any(letter.isdigit() for cell in cells for letter in cell)
+    return wordy and any(is_unit(cell) or cell.startswith(("(", "[")) for cell in cells)
+
+
 def delimited_table(path: Path, lines: list[str], is_header: IsHeader) -> Table | None:
     """The table under the first line that `is_header` accepts."""
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip(" \t,;|")]
@@ -88,7 +98,7 @@ def delimited_table(path: Path, lines: list[str], is_header: IsHeader) -> Table 
         separator = _separator(line)
         names = _cells(line.lstrip("#% "), separator)
         below = [_cells(line, separator) for _, line in filled[place + 1 : place + 3]] + [[], []]
-        if any(map(is_unit, below[0])) and not any(re.search(r"\d", cell) for cell in below[0]):
+        if _is_row_of_units(below[0]):
             units, number = below.pop(0) + [""] * len(names), filled[place + 1][0]
             names = [f"{name} {unit}" if is_unit(unit) else name for name, unit in zip(names, units, strict=False)]
         if not is_header(names, below[0]):
@@ -97,7 +107,7 @@ def delimited_table(path: Path, lines: list[str], is_header: IsHeader) -> Table 
         if below[0] and not any(names[width:] + below[0][len(names) :]):
             names = (names + [""] * width)[:width]
         blocks = partial(_delimited_blocks, path, number, separator, len(names))
-        return Table(unguard(text_array(names)).to_pylist(), blocks, "line", "," if separator == ";" else ".")
+        return Table(unguard(text_array(names)).to_pylist(), blocks, "line", separator)
     return None
 
 
@@ -112,7 +122,7 @@ def _delimited_blocks(
         table, misfits = _split(text, separator, width, wanted)
         if len(table) + len(misfits) != count or text.count('"') % 2:
             table, misfits = _split(_one_row_a_line(text, separator), separator, width, wanted)
-        skips.add(GARBLED, [first + row for row, line in misfits if line.strip(f" \t`{separator}") and line[0] != "#"])
+        skips.add(GARBLED, [first + row for row, line in misfits if _is_content(line)])
         lines = np.delete(np.arange(first, first + count), [row for row, _ in misfits])
         yield Block(dict(zip(wanted, map(plain_column, table.columns), strict=True)), lines)
 
@@ -158,7 +168,7 @@ def _one_row_a_line(text: str, separator: str) -> str:
 
 def _record(line: str) -> dict[str, object] | None:
     try:
-        record = json.loads(line, parse_float=str, parse_int=str, parse_constant=str)
+        record = json.loads(line.rstrip(", "), parse_float=str, parse_int=str, parse_constant=str)
     except (ValueError, RecursionError):
         return None
     return record if isinstance(record, dict) else None
@@ -201,7 +211,7 @@ def _json_blocks(path: Path, names: list[str], wanted: Sequence[int], skips: Ski
             columns = {index: plain_column(present.get(index, pa.nulls(count))) for index in wanted}
             yield Block(columns, np.arange(first, first + count))
             continue
-        parsed = {number: _record(line) for number, line in enumerate(text.split("\n"), first) if line.strip(" \t`")}
+        parsed = {number: _record(line) for number, line in enumerate(text.split("\n"), first) if _is_content(line)}
         skips.add(GARBLED, [number for number, record in parsed.items() if record is None])
         records = {number: record for number, record in parsed.items() if record is not None}
         columns = {index: text_array([_json_cell(r.get(names[index])) for r in records.values()]) for index in wanted}

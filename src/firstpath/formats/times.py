@@ -18,7 +18,7 @@ _STAMP = (
     r"(?i)^(?P<date>.*?)[T ,_]*(?:(?P<first>\d\d?):(?P<second>\d\d)(?::(?P<third>\d\d))?(?P<fraction>[.,]\d+)?"
     r"\s*(?P<half>[AP]M)?\s*(?:Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$"
 )
-_DATE_FORMS = ("%Y-%m-%d", "%Y%m%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y")
+_DATE_FORMS: tuple[str, ...] = ("%Y-%m-%d", "%Y%m%d", "%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y")
 _DATE_FORMS += ("%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y", "%d-%b-%y", "%a-%b-%d-%Y")
 _SPREADSHEET_DAYS = (36_526, 73_051)  # the years 2000 to 2100, counted from 1900
 _SPREADSHEET_1970 = 25_569
@@ -64,8 +64,7 @@ class Times:
         # Two fields with a fraction are minutes and seconds, as spreadsheets shorten a time.
         seconds = np.where(np.isnan(third) & np.isfinite(fraction), first * 60 + second, seconds)
         seconds += np.nan_to_num(fraction) - part("sign") * (part("hours") * 3600 + part("minutes") * 60)
-        clockless = np.isnan(first)
-        cut = clockless & ((dates < 0) | (clockless.mean() < 0.5)) & (not clockless.all() or dates < 0)
+        cut = np.isnan(first) & ((dates < 0) | np.isfinite(first).any())  # among clock times, a bare date
         seconds[cut | (second >= 60) | (third >= 61)] = np.nan
         return seconds, dates
 
@@ -74,7 +73,7 @@ class Times:
         if dates is not None and (dates >= 0).any():
             codes, names = self._dates.used(dates[dates >= 0])
             midnights = np.full(len(times), np.nan)
-            midnights[dates >= 0] = _midnights(names)[codes]
+            midnights[dates >= 0] = _midnights(names, np.bincount(codes))[codes]
             return times + midnights
         if not len(times) or self._per_second == 1.0:
             return times
@@ -97,12 +96,12 @@ def _number(text: str, missing: float) -> float:
     return float(text.replace(",", ".")) if text else missing
 
 
-def _midnights(dates: tuple[str, ...]) -> Array:
-    """The Unix time at which each date starts, by the one form that reads most of them."""
-    dotted = all(re.fullmatch(r"\d+\. ?\d+\. ?\d+\.?", date) for date in dates[:1])  # always day first
+def _midnights(dates: tuple[str, ...], counts: Array) -> Array:
+    """The Unix time at which each date starts, by the one form that reads the most rows."""
+    dotted = re.fullmatch(r"\d+\. ?\d+\. ?\d+\.?", dates[counts.argmax()])  # always day first
     forms = [form for form in _DATE_FORMS if not (dotted and form.startswith("%m"))]
     readings = np.array([[_midnight(date, form) for date in dates] for form in forms])
-    read = np.isfinite(readings).sum(axis=1)
+    read = np.isfinite(readings) @ counts
     best = readings[read == read.max()]
     if len(differing := np.flatnonzero(np.nan_to_num(best[0]) != np.nan_to_num(best[-1]))):
         raise FirstpathError(
