@@ -125,8 +125,16 @@ def test_blocks_do_not_change_the_result(saved, monkeypatch):
         "".join(f'{{"time":{i},"anchor":"A","range":1,"cir":{c}}}\n' for i, c in enumerate([[1.5, 2, 3], [4, 5], []])),
     ],
 )
-def test_cir_cells(saved, table):
+@pytest.mark.parametrize("block", [1, 1000])
+def test_cir_cells(saved, table, block, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", block)
     np.testing.assert_array_equal(read_ranges(saved(table)).ranges.cir, [[1.5, 2, 3], [4, 5, np.nan], [np.nan] * 3])
+
+
+def test_a_later_block_may_have_longer_cirs(saved, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 1)
+    cir = read_ranges(saved("time,anchor,range,cir\n0,A,1,\n1,A,1,5\n2,A,1,6 7\n")).ranges.cir
+    np.testing.assert_array_equal(cir, [[np.nan, np.nan], [5, np.nan], [6, 7]])
 
 
 def test_empty_optional_columns_are_absent(saved):

@@ -114,10 +114,11 @@ class Ids:
 
     def used(self, codes: Array) -> tuple[Array, tuple[str, ...]]:
         """Renumber the codes without the ids that only skipped rows had."""
-        present = np.zeros(len(self._codes), bool)
+        present = np.zeros(len(self._codes) + 1, bool)  # the last stands for blank cells
         present[codes] = True
-        names = tuple(name for name, keep in zip(self._codes, present, strict=True) if keep)
-        return codes if present.all() else (np.cumsum(present, dtype=np.int32) - 1)[codes], names
+        names = tuple(name for name, keep in zip(self._codes, present, strict=False) if keep)
+        renumbered = np.append(np.cumsum(present[:-1]) - 1, -1).astype(np.int32)
+        return codes if len(names) == len(self._codes) else renumbered[codes], names
 
 
 def cirs(cells: pa.Array) -> Array:

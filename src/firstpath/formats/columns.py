@@ -77,6 +77,29 @@ class Parsed:
         return np.column_stack([self.values.get(role, np.full(len(self.rows), np.nan)) for role in roles])
 
 
+class _Growing:
+    """A column that grows in place, since joining its blocks at the end would double the peak memory."""
+
+    def __init__(self) -> None:
+        self._bytes, self._rows = bytearray(), 0
+        self._like = np.empty(0)
+
+    def append(self, values: Array) -> None:
+        if values.ndim == 2 and self._rows:  # CIRs are padded to the longest
+            if values.shape[1] > self._like.shape[1]:
+                self._bytes = bytearray(_padded(self.array(), values.shape[1]).tobytes())
+            values = _padded(values, max(values.shape[1], self._like.shape[1]))
+        self._bytes += values.tobytes()
+        self._rows, self._like = self._rows + len(values), values[:0].copy()
+
+    def array(self) -> Array:
+        return np.frombuffer(self._bytes, self._like.dtype).reshape(self._rows, *self._like.shape[1:])
+
+
+def _padded(taps: Array, width: int) -> Array:
+    return np.pad(taps, [(0, 0), (0, width - taps.shape[1])], constant_values=np.nan)
+
+
 def number_marks(table: Table, block: Block, columns: Mapping[str, Column]) -> dict[int, str]:
     indices = [column.index for role, column in columns.items() if role not in (*_ID_LIMITS, "cir")]
     step = max(1, len(block.lines) * len(indices) // 20_000)
@@ -90,7 +113,8 @@ def parse(table: Table, columns: Mapping[str, Column], needed: Sequence[str], st
 
     A cell of a `strict` role may be blank but not unreadable.
     """
-    skips, parts, start = Skips(table.unit), defaultdict(list), 0
+    skips, start = Skips(table.unit), 0
+    parts: dict[str, _Growing] = defaultdict(_Growing)
     ids = {role: cells.Ids(*_ID_LIMITS[role], guarded=bool(table.separator)) for role in columns if role in _ID_LIMITS}
     times = Times(columns["time"].per_unit if "time" in columns else None)
     marks: dict[int, str] = {}
@@ -116,7 +140,7 @@ def parse(table: Table, columns: Mapping[str, Column], needed: Sequence[str], st
         keep = _usable(block, columns, values, needed, strict, skips)
         for role, column_values in values.items():
             parts[role].append(column_values[keep])
-    return _join(parts, ids, times, skips)
+    return _finish({role: part.array() for role, part in parts.items()}, ids, times, skips)
 
 
 def _usable(
@@ -148,11 +172,8 @@ def _usable(
     return np.delete(np.arange(len(block.lines)), doubtful[left_out])
 
 
-def _join(parts: dict[str, list[Array]], ids: Mapping[str, cells.Ids], times: Times, skips: Skips) -> Parsed:
-    if "cir" in parts:
-        taps = max(part.shape[1] for part in parts["cir"])
-        parts["cir"] = [np.pad(p, [(0, 0), (0, taps - p.shape[1])], constant_values=np.nan) for p in parts["cir"]]
-    values = {role: np.concatenate(parts.pop(role)) for role in list(parts)}
+def _finish(values: dict[str, Array], ids: Mapping[str, cells.Ids], times: Times, skips: Skips) -> Parsed:
+    """Settle what only the whole table can: its dates, and whether it has tags at all."""
     if "time" in values:
         values["time"] = times.finish(values["time"], values.pop("date", None))
     if "tag" in values and (values["tag"] < 0).all():
@@ -171,6 +192,5 @@ def _join(parts: dict[str, list[Array]], ids: Mapping[str, cells.Ids], times: Ti
         )
     names = {}
     for role in ids.keys() & values.keys():
-        filled = values[role] >= 0
-        values[role][filled], names[role] = ids[role].used(values[role][filled])
+        values[role], names[role] = ids[role].used(values[role])
     return Parsed(values, names, values.pop("row"), skips)

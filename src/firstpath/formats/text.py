@@ -61,7 +61,7 @@ def _chunks(path: Path, skipped_lines: int) -> Iterator[tuple[str, int, int]]:
             for start in range(0, len(text), MAX_LINE_BYTES // 2):
                 if text.find("\n", start) - text.rfind("\n", 0, start) > MAX_LINE_BYTES + 1:
                     raise _too_long()
-            count = text.count("\n")
+            count = int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))  # quicker than str.count
             yield text, first, count
             first += count
 
@@ -117,10 +117,10 @@ def _delimited_blocks(
     for text, first, count in _chunks(path, header_line):
         if separator == " ":
             text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
-        elif ' "' in text:
+        elif '"' in text:
             text = text.replace(f'{separator} "', f'{separator}"')
         table, misfits = _split(text, separator, width, wanted)
-        if len(table) + len(misfits) != count or text.count('"') % 2:
+        if len(table) + len(misfits) != count or ('"' in text and text.count('"') % 2):
             table, misfits = _split(_one_row_a_line(text, separator), separator, width, wanted)
         skips.add(GARBLED, [first + row for row, line in misfits if _is_content(line)])
         lines = np.delete(np.arange(first, first + count), [row for row, _ in misfits])
