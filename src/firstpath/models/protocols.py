@@ -1,7 +1,7 @@
 """What the pipeline asks of a model.
 
 `start` returns an object with the state of one run. It is then given blocks of whole rounds, each tag's in time
-order, whose `anchors` are the site's own tuple and whose `tags` tuple only ever grows. However the rows are cut
+order, whose `anchors` are the site's own tuple and whose `tags` tuple never shrinks. However the rows are cut
 into blocks, the results are the same.
 """
 
@@ -15,6 +15,9 @@ class RangeRun(Protocol):
     def predict(self, ranges: Ranges) -> ErrorMixture:
         """Each range's error distribution, from it and earlier ranges."""
 
+    def forget(self, tag: int) -> None:
+        """Drop a tag's state: its index may next stand for another tag."""
+
 
 @runtime_checkable
 class RangeModel(Protocol):
@@ -27,6 +30,9 @@ class RangeModel(Protocol):
 class PositionRun(Protocol):
     def update(self, ranges: Ranges) -> Fixes:
         """One fix per round, in the order in which the rounds end."""
+
+    def forget(self, tag: int) -> None:
+        """Drop a tag's state: its index may next stand for another tag."""
 
 
 @runtime_checkable

@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from firstpath.cli import options
+
+
+def command(
+    logs: Annotated[list[Path], typer.Argument(metavar="RANGES...", help="Ranges tables or device logs; - for stdin.")],
+    output: Annotated[
+        Path,
+        typer.Option("-o", "--output", help=".csv, .parquet, .jsonl, .tum or .mcap; for several logs, a folder."),
+    ] = Path("-"),
+    anchors: options.Anchors = None,
+    height: options.Heights = None,
+    side: options.Side = None,
+    causal: Annotated[bool, typer.Option("--causal", help="Use only the past, as a live run does.")] = False,
+    model: options.Model = None,
+    method: Annotated[
+        str, typer.Option(metavar="NAME", help="Or a single-round solver: llse, mle, centroid, ls, wls, wrls.")
+    ] = "tracker",
+    max_age: Annotated[
+        float, typer.Option(min=0, metavar="S", help="How long single-round solvers keep an anchor's latest range.")
+    ] = 1.0,
+    units: options.Units = None,
+    format: options.Format = None,
+    rate: options.Rate = None,
+    workers: options.Workers = None,
+    cluster: options.Cluster = None,
+) -> None:
+    """Turn ranges into positions, each with a covariance and a status."""
+    from firstpath.cli.console import progress_bar, say
+    from firstpath.pipeline.files import Job, locate_file, locate_files
+
+    heights = options.parse_heights(height)
+    reading = {"units": units, "format": format, "rate": rate}
+    locating = {"height": heights, "side": side, "causal": causal, "method": method, "max_age": max_age}
+    job = Job(anchors, model, reading, locating)
+    with progress_bar("locating") as progress:
+        if len(logs) == 1 and cluster is None and not output.is_dir():
+            report = str(locate_file(job, logs[0], output, workers, progress))
+        else:
+            summaries = locate_files(job, logs, output, workers, cluster, progress)
+            report = "\n\n".join(f"{log}\n{summary}" for log, summary in zip(logs, summaries, strict=True))
+    say(report)

@@ -1,0 +1,119 @@
+"""Small compiled algebra: 3-vectors and symmetric 3x3 matrices as tuples, which need no allocation."""
+
+import math
+from functools import partial
+from typing import Any
+
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+from firstpath.core.types import Array
+
+Vector = tuple[float, float, float]
+Symmetric = tuple[float, float, float, float, float, float]  # xx, xy, xz, yy, yz, zz
+
+# NaN marks unknown heights and lost fixes, so the flags that assume it away stay off.
+compiled: Any = partial(njit, cache=True, nogil=True, error_model="numpy", fastmath={"contract", "arcp", "nsz"})
+# For per-range loops that allocate nothing: counting references to their arrays would cost more than their work.
+lean: Any = partial(compiled, _nrt=False, forceinline=True)
+
+LANES = 8
+ZERO: Symmetric = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+@intrinsic
+def _add_lanes(typing_context: Any, target: Any, scale: Any, source: Any, start: Any) -> Any:
+    """target[start:start + LANES] += scale * source[start:start + LANES], as one vector operation.
+
+    LLVM's own vectoriser spends longer on overlap checks than these short rows take.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        lanes = ir.VectorType(ir.DoubleType(), LANES)
+        into, added = (
+            builder.bitcast(
+                builder.gep(context.make_array(signature.args[i])(context, builder, arguments[i]).data, [arguments[3]]),
+                lanes.as_pointer(),
+            )
+            for i in (0, 2)
+        )
+        factor = ir.Constant(lanes, ir.Undefined)
+        for lane in range(LANES):
+            factor = builder.insert_element(factor, arguments[1], ir.Constant(ir.IntType(32), lane))
+        product = builder.fmul(factor, builder.load(added, align=8), flags=["contract"])
+        builder.store(builder.fadd(builder.load(into, align=8), product, flags=["contract"]), into, align=8)
+
+    return types.void(target, types.float64, source, types.intp), generate
+
+
+@lean
+def add_scaled(target: Array, scale: float, source: Array, count: int) -> None:
+    """target += scale * source, for contiguous float64 rows, over `count` rounded up to whole LANES."""
+    for start in range(0, count, LANES):
+        _add_lanes(target, scale, source, start)  # type: ignore[call-arg]
+
+
+@lean
+def vector(row: Array) -> Vector:
+    return row[0], row[1], row[2]
+
+
+@lean
+def plus(a: Vector, scale: float, b: Vector) -> Vector:
+    """a + scale * b."""
+    return a[0] + scale * b[0], a[1] + scale * b[1], a[2] + scale * b[2]
+
+
+@lean
+def scaled(scale: float, a: Vector) -> Vector:
+    return scale * a[0], scale * a[1], scale * a[2]
+
+
+@lean
+def dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@lean
+def cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@lean
+def sight(position: Vector, anchor: Array) -> tuple[float, Vector]:
+    """The distance from an anchor to a position, and the unit vector along it."""
+    step = plus(position, -1.0, vector(anchor))
+    distance = math.sqrt(dot(step, step) + 1e-18)
+    return distance, scaled(1.0 / distance, step)
+
+
+@lean
+def plus_outer(m: Symmetric, weight: float, a: Vector) -> Symmetric:
+    """m + weight * a a'."""
+    x, y, z = scaled(weight, a)
+    return m[0] + x * a[0], m[1] + x * a[1], m[2] + x * a[2], m[3] + y * a[1], m[4] + y * a[2], m[5] + z * a[2]
+
+
+@lean
+def plus_diagonal(m: Symmetric, value: float) -> Symmetric:
+    return m[0] + value, m[1], m[2], m[3] + value, m[4], m[5] + value
+
+
+@lean
+def times(m: Symmetric, a: Vector) -> Vector:
+    return dot((m[0], m[1], m[2]), a), dot((m[1], m[3], m[4]), a), dot((m[2], m[4], m[5]), a)
+
+
+@lean
+def inverse(m: Symmetric) -> Symmetric:
+    xx, xy, xz = cross((m[1], m[3], m[4]), (m[2], m[4], m[5]))
+    scale = 1.0 / (m[0] * xx + m[1] * xy + m[2] * xz)
+    yy, yz, zz = m[0] * m[5] - m[2] * m[2], m[1] * m[2] - m[0] * m[4], m[0] * m[3] - m[1] * m[1]
+    return scale * xx, scale * xy, scale * xz, scale * yy, scale * yz, scale * zz
+
+
+@lean
+def free_part(a: Vector, height: float) -> Vector:
+    """`a` without its z when the height is known."""
+    return a[0], a[1], a[2] if math.isnan(height) else 0.0

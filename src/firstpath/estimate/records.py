@@ -1,0 +1,49 @@
+"""The record layouts that the compiled estimators read and write."""
+
+from typing import Any
+
+import numpy as np
+
+from firstpath.core.types import Array, Fixes, Status
+from firstpath.estimate.algebra import Symmetric, Vector, lean
+
+Record = Any  # one element of a structured array, inside compiled code
+
+OK, POOR, AMBIGUOUS, COASTING, LOST = (int(status) for status in Status)
+NEEDED_ANCHORS = 3
+POOR_RESIDUAL = 0.5  # m RMS
+
+FIX = np.dtype(
+    [
+        ("position", "f8", 3),
+        ("velocity", "f8", 3),
+        ("covariance", "f8", 4),
+        ("residual", "f8"),
+        ("anchors", "i4"),
+        ("status", "u1"),
+    ],
+    align=True,
+)
+
+
+@lean
+def set_fix(fix: Record, position: Vector, velocity: Vector, covariance: Symmetric) -> None:
+    for axis in range(3):
+        fix.position[axis] = position[axis]
+        fix.velocity[axis] = velocity[axis]
+    fix.covariance[0], fix.covariance[1] = covariance[0], covariance[1]
+    fix.covariance[2], fix.covariance[3] = covariance[3], covariance[5]
+
+
+@lean
+def set_lost(fix: Record) -> None:
+    nowhere = (np.nan, np.nan, np.nan)
+    set_fix(fix, nowhere, nowhere, nowhere + nowhere)
+    fix.residual = np.nan
+    fix.status = LOST
+
+
+def to_fixes(records: Array, time: Array, tag: Array, tags: tuple[str, ...], origin: Array) -> Fixes:
+    """Fixes in the site's frame from (n,) FIX records around `origin`."""
+    rest = (records[name] for name in ("velocity", "covariance", "anchors", "residual", "status"))
+    return Fixes(time, tag, records["position"] + origin, *rest, tags=tags)  # type: ignore[misc,arg-type]

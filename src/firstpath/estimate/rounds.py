@@ -1,0 +1,68 @@
+"""Cutting ranges into rounds."""
+
+import numpy as np
+
+from firstpath.core.types import Array, Ranges
+from firstpath.estimate.algebra import compiled
+
+MAX_AGE = 1.0  # s, by default, of a range that a single-round solver still uses
+
+
+def round_bounds(ranges: Ranges) -> Array:
+    """(rounds + 1,) indices: round r is rows bounds[r]:bounds[r + 1]. Each round's rows must be adjacent."""
+    return _round_bounds(ranges.time, ranges.tag)
+
+
+@compiled
+def _round_bounds(time: Array, tag: Array) -> Array:
+    bounds, count = np.empty(len(time) + 1, np.int64), 0
+    for row in range(len(time)):
+        if row == 0 or time[row] != time[row - 1] or tag[row] != tag[row - 1]:
+            bounds[count] = row
+            count += 1
+    bounds[count] = len(time)
+    return bounds[: count + 1].copy()
+
+
+@compiled
+def group_by_code(codes: Array, code_count: int) -> tuple[Array, Array]:
+    """A stable counting sort: rows order[starts[c]:starts[c + 1]] have code c."""
+    starts = np.zeros(code_count + 1, np.int64)
+    for code in codes:
+        starts[code + 1] += 1
+    for code in range(code_count):
+        starts[code + 1] += starts[code]
+    order, filled = np.empty(len(codes), np.int64), starts.copy()
+    for row in range(len(codes)):
+        order[filled[codes[row]]] = row
+        filled[codes[row]] += 1
+    return order, starts
+
+
+def latest_ranges(ranges: Ranges, bounds: Array, max_age: float = MAX_AGE) -> tuple[Array, Array]:
+    """Each anchor's latest range, no older than `max_age` seconds, at each round of rows in time order.
+
+    Returns (edges, members): round r has the rows members[edges[r]:edges[r + 1]], its own first.
+    """
+    return _latest(ranges.time, ranges.tag, ranges.anchor, bounds, len(ranges.tags), len(ranges.anchors), max_age)
+
+
+@compiled
+def _latest(
+    time: Array, tag: Array, anchor: Array, bounds: Array, tag_count: int, anchor_count: int, max_age: float
+) -> tuple[Array, Array]:
+    edges, members = np.zeros(len(bounds), np.int64), np.empty(2 * len(time) + anchor_count, np.int64)
+    previous, seen_in = np.full(tag_count, -1), np.full(anchor_count, -1)
+    count = 0
+    for r in range(len(bounds) - 1):
+        if count + anchor_count > len(members):
+            members = np.concatenate((members, members))
+        first = bounds[r]
+        own, before = bounds[r + 1] - first, previous[tag[first]]
+        for i in range(own + (edges[before + 1] - edges[before] if before >= 0 else 0)):
+            row = first + i if i < own else members[edges[before] + i - own]
+            if seen_in[anchor[row]] != r and time[first] - time[row] <= max_age:
+                seen_in[anchor[row]], members[count] = r, row
+                count += 1
+        edges[r + 1], previous[tag[first]] = count, r
+    return edges, members[:count]

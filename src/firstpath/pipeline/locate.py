@@ -1,0 +1,142 @@
+"""Locating every tag in a log."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from firstpath.core.errors import FirstpathError
+from firstpath.core.tracks import tag_heights
+from firstpath.core.types import Array, Fixes, Height, Progress, Recording, Site, no_progress
+from firstpath.estimate.layout import Side, lay_out
+from firstpath.estimate.records import NEEDED_ANCHORS
+from firstpath.estimate.rounds import MAX_AGE
+from firstpath.formats.read import read_anchors, read_ranges
+from firstpath.models.load import ModelChoice
+from firstpath.parallel.local import count_cores
+from firstpath.pipeline.methods import start_method, usual_height
+from firstpath.pipeline.rounds import screen
+from firstpath.pipeline.summary import Monitor, Summary
+
+BLOCK_ROWS = 400_000
+AHEAD_SECONDS = 20.0  # that the smoother reads past a block's end, if that is no more than another block
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    fixes: Fixes  # one per round, by time and then tag
+    summary: Summary
+
+    def table(self) -> Any:
+        """The fixes as an Arrow table with the columns of the fixes file; `.to_pandas()` makes a data frame."""
+        from firstpath.formats.write import fixes_table
+
+        return fixes_table(self.fixes)
+
+
+def site_of(recording: Recording, anchors: Any) -> Site:
+    """The anchors given, or else those that the log carries."""
+    site = recording.site if anchors is None else read_anchors(anchors)
+    if site is None:
+        raise FirstpathError("these ranges do not say where the anchors are: give --anchors")
+    if len(site.anchors) < NEEDED_ANCHORS:
+        raise FirstpathError(f"a position needs at least {NEEDED_ANCHORS} anchors, but there are {len(site.anchors)}")
+    return site
+
+
+class LogRun:
+    """One log's fixes, block by block, so that they need not all be in memory. The options are `locate`'s."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        anchors: Any = None,
+        *,
+        height: Height = None,
+        side: Side = None,
+        causal: bool = False,
+        model: ModelChoice = None,
+        method: str = "tracker",
+        max_age: float = MAX_AGE,
+        threads: int | None = None,
+    ) -> None:
+        self._site = site = site_of(recording, anchors)
+        self._ranges, self._rows, skipped = screen(recording.ranges, site)
+        if not len(self._ranges if self._rows is None else self._rows):
+            raise FirstpathError(f"there are no usable ranges{_first_reason(skipped + recording.skipped)}")
+        if isinstance(height, Mapping) and (unheard := set(height) - set(self._ranges.tags)) == set(height):
+            raise FirstpathError(f"a height is given for tag {min(unheard, default='')}, which has no ranges")
+        height = usual_height(site, height)
+        self._layout, self._heights = lay_out(site, side), tag_heights(height, self._ranges.tags)
+        options: dict[str, Any] = {"smooth": not causal, "max_age": max_age, "threads": threads or count_cores()}
+        self._method = start_method(method, model, site, self._layout, height, **options)
+        self._monitor = Monitor(recent=False)
+        self._monitor.skip(recording.skipped + skipped)
+
+    def blocks(self, progress: Progress = no_progress) -> Iterator[Fixes]:
+        time = self._ranges.time if self._rows is None else self._ranges.time[self._rows]
+        start = 0
+        while start < len(time):
+            end = _cut(time, start + BLOCK_ROWS)
+            ahead = _cut(time, min(end + BLOCK_ROWS, np.searchsorted(time, time[end - 1] + AHEAD_SECONDS)))
+            span = slice(start, max(ahead, end))
+            block = self._ranges.take(span if self._rows is None else self._rows[span])
+            estimate = self._method.estimate(block, self._heights, end - start)
+            self._monitor.add(block, estimate, self._site, self._heights)
+            progress(end / len(time))
+            yield estimate.fixes
+            start = end
+
+    def summary(self) -> Summary:
+        return self._monitor.summary(self._site, self._layout, self._ranges.tags)
+
+
+def _cut(time: Array, rows: Any) -> int:
+    """At least `rows` rows, or all, ending between rounds."""
+    return int(np.searchsorted(time, time[min(rows, len(time)) - 1], side="right"))
+
+
+def _first_reason(skipped: Counter[str]) -> str:
+    return "".join(f": {count:,} {reason}" for reason, count in skipped.most_common(1))
+
+
+def locate(
+    ranges: Any,
+    anchors: Any = None,
+    *,
+    height: Height = None,
+    side: Side = None,
+    causal: bool = False,
+    model: ModelChoice = None,
+    method: str = "tracker",
+    max_age: float = MAX_AGE,
+    threads: int | None = None,
+) -> Result:
+    """Locate every tag in a log.
+
+    Args:
+        ranges: A path, data frame, array, `Ranges`, or the `Recording` that `read_ranges` returns.
+        anchors: Likewise; None when the log carries their coordinates.
+        height: The tags' known height in metres, one per tag id, or None for 3D.
+        side: "above" or "below" the anchors, when they lie in one plane.
+        causal: Use only the past, as `Tracker` does, instead of smoothing.
+        model: A model or its path, "prior", "shipped", or None for the default.
+        method: "tracker", or a single-round solver: llse, mle, centroid, ls, wls, wrls.
+        max_age: Seconds for which a single-round solver still uses an anchor's latest range.
+        threads: How many threads share the tags; by default one per core. The result does not depend on it.
+    """
+    recording = ranges if isinstance(ranges, Recording) else read_ranges(ranges)
+    run = LogRun(
+        recording,
+        anchors,
+        height=height,
+        side=side,
+        causal=causal,
+        model=model,
+        method=method,
+        max_age=max_age,
+        threads=threads,
+    )
+    return Result(Fixes.concatenate(list(run.blocks())), run.summary())

@@ -1,0 +1,162 @@
+"""What a run has to say besides its fixes."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from firstpath.core.types import Array, Ranges, Site, Status
+from firstpath.estimate.algebra import compiled, sight, vector
+from firstpath.estimate.engine import Estimate
+from firstpath.estimate.layout import Layout
+from firstpath.estimate.records import LOST
+
+SAMPLE_ROWS = 4_000  # kept to look for misplaced anchors
+BURST = 16  # consecutive ranges of a tag that are kept together
+RECENT_STRIDE = 16  # a live sample is thinned no further than this; it forgets its oldest rows instead
+FAR_OFF = 2.0  # m
+BROKEN_SHARE = 0.3
+LISTED = 20  # anchors in the printed table
+MAX_REASONS = 200
+
+
+@dataclass(frozen=True)
+class AnchorHealth:
+    anchor: str
+    ranges: int
+    offset: float  # m, mean of range minus distance to the fix over accepted ranges; NaN if there are none
+    rejected: float  # share of its ranges
+
+
+@dataclass(frozen=True)
+class Summary:
+    used: int  # ranges that reached the estimator
+    skipped: Counter[str]  # rows by reason
+    statuses: dict[str, int]  # fixes by status
+    anchors: tuple[AnchorHealth, ...]  # every anchor of the site
+    suspects: tuple[Any, ...]  # anchors that look misplaced or swapped
+    findings: tuple[str, ...]  # trouble with the layout or an anchor, suspects included, a line each
+
+    def __str__(self) -> str:
+        skipped = sum(self.skipped.values())
+        lines = [f"{self.used + skipped:,} rows read, {skipped:,} skipped"]
+        lines += [f"  {count:,} {reason}" for reason, count in self.skipped.most_common()]
+        counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items() if count)
+        lines.append(f"{sum(self.statuses.values()):,} fixes: {counts}")
+        heard = [anchor for anchor in self.anchors if anchor.ranges]
+        shown = heard if len(heard) <= LISTED else sorted(heard, key=lambda anchor: -anchor.rejected)[:LISTED]
+        width = max([6] + [len(anchor.anchor) for anchor in shown])
+        lines.append(f"{'anchor':{width}}      ranges    offset  rejected")
+        for a in shown:
+            offset = "-" if np.isnan(a.offset) else f"{a.offset:+.2f} m"
+            lines.append(f"{a.anchor:{width}} {a.ranges:11,} {offset:>9} {a.rejected:9.1%}")
+        if len(heard) > LISTED:
+            lines.append(f"and {len(heard) - LISTED:,} more with fewer rejected")
+        return "\n".join(lines + [f"note: {finding}" for finding in self.findings])
+
+
+class Monitor:
+    """Gathers a summary block by block, in bounded memory."""
+
+    def __init__(self, recent: bool) -> None:
+        self._skipped: Counter[str] = Counter()
+        self._recent, self._stride = recent, 1
+        self._totals = np.zeros((0, 4))  # per anchor: ranges, rejected, accepted, sum of the accepted's residuals
+        self._statuses = np.zeros(len(Status), np.int64)
+        self._counts = np.zeros(0, np.int64)  # ranges per tag
+        self._sample = np.empty((0, 9))  # burst, time, tag, anchor, range, x, y, z, height
+        self._modes: set[bool] = set()  # whether tags were in 3D
+
+    def skip(self, skipped: Counter[str]) -> None:
+        for reason, count in skipped.items():
+            room = reason in self._skipped or len(self._skipped) < MAX_REASONS
+            self._skipped[reason if room else "for other reasons"] += count
+
+    def add(self, ranges: Ranges, estimate: Estimate, site: Site, heights: Array) -> None:
+        if len(site.anchors) > len(self._totals):
+            self._totals = np.pad(self._totals, ((0, len(site.anchors) - len(self._totals)), (0, 0)))
+        if len(heights) > len(self._counts):
+            self._counts = np.pad(self._counts, (0, len(heights) - len(self._counts)))
+            self._modes |= set(np.isnan(heights).tolist())
+        fixes, bounds = estimate.fixes, estimate.bounds
+        columns = (ranges.anchor, ranges.range, estimate.rejected, np.ascontiguousarray(site.positions, np.float64))
+        status, position = np.ascontiguousarray(fixes.status), np.ascontiguousarray(fixes.position)
+        burst = _accumulate(bounds, fixes.tag, status, position, *columns, self._totals, self._statuses, self._counts)
+        sizes = bounds[1:] - bounds[:-1]
+        while True:
+            kept = np.flatnonzero((burst >= 0) & (burst & (self._stride - 1) == 0))
+            full = len(self._sample) + sizes[kept].sum() > SAMPLE_ROWS
+            if not full or self._stride >= (RECENT_STRIDE if self._recent else 2**40):
+                break
+            self._stride *= 2
+            self._sample = self._sample[self._sample[:, 0] % self._stride == 0]
+        if len(kept):
+            rounds = np.repeat(kept, sizes[kept])
+            rows = bounds[rounds] + np.arange(len(rounds)) - np.searchsorted(rounds, rounds)
+            own = (ranges.time[rows], ranges.tag[rows], ranges.anchor[rows], ranges.range[rows])
+            added = np.column_stack([burst[rounds], *own, position[rounds], heights[own[1]]])
+            self._sample = np.concatenate([self._sample, added])[-SAMPLE_ROWS:]
+
+    def summary(self, site: Site, layout: Layout, tags: tuple[str, ...]) -> Summary:
+        totals = np.pad(self._totals, ((0, len(site.anchors) - len(self._totals)), (0, 0))).tolist()
+        anchors = tuple(
+            AnchorHealth(name, int(count), total / accepted if accepted else np.nan, rejected / max(count, 1))
+            for name, (count, rejected, accepted, total) in zip(site.anchors, totals, strict=True)
+        )
+        findings = list(dict.fromkeys(line for spatial in self._modes for line in layout.warnings[spatial]))
+        broken = [anchor for anchor in anchors if anchor.rejected > BROKEN_SHARE]
+        findings += [
+            f"anchor {a.anchor}: {a.rejected:.0%} of its ranges disagree with the others" for a in broken[:LISTED]
+        ]
+        _, time, tag, anchor, measured = self._sample[:, :5].T.copy()
+        sample = Ranges(time, tag.astype(np.int32), anchor.astype(np.int32), measured, tags, site.anchors)
+        suspects = _find_suspects(site, sample, self._sample[:, 5:8].copy(), ~np.isnan(self._sample[:, 8]))
+        findings += [suspect.message for suspect in suspects]
+        statuses = {status.name.lower(): int(self._statuses[status]) for status in Status}
+        used = sum(anchor.ranges for anchor in anchors)
+        return Summary(used, self._skipped.copy(), statuses, anchors, suspects, tuple(findings))
+
+
+def _find_suspects(*arguments: Any) -> tuple[Any, ...]:
+    from importlib.util import find_spec
+
+    if find_spec("firstpath.estimate.suspects") is None:
+        return ()
+    from firstpath.estimate.suspects import find_suspects
+
+    return find_suspects(*arguments)
+
+
+@compiled
+def _accumulate(
+    bounds: Array,
+    tag: Array,
+    status: Array,
+    position: Array,
+    anchor: Array,
+    measured: Array,
+    rejected: Array,
+    anchors: Array,
+    totals: Array,
+    statuses: Array,
+    counts: Array,
+) -> Array:
+    """Add rounds to the totals. Returns the number of each round's burst, or -1 for a lost round."""
+    burst = np.full(len(tag), -1)
+    for r in range(len(tag)):
+        statuses[status[r]] += 1
+        if status[r] != LOST:
+            burst[r] = counts[tag[r]] // BURST + 7919 * tag[r]
+            counts[tag[r]] += bounds[r + 1] - bounds[r]
+        for row in range(bounds[r], bounds[r + 1]):
+            own = anchor[row]
+            totals[own, 0] += 1
+            if status[r] != LOST:
+                residual = measured[row] - sight(vector(position[r]), anchors[own])[0]
+                if rejected[row] or abs(residual) > FAR_OFF:
+                    totals[own, 1] += 1
+                else:
+                    totals[own, 2] += 1
+                    totals[own, 3] += residual
+    return burst
