@@ -137,7 +137,7 @@ def decaranging_reception(seconds, peak, taps=1016):
     lines = [
         f"29 10 Rx time = {seconds:.15e} 0000000000".replace("e+", "e+0"),
         "29 10 Rx time(un) = 9.000000000000000e+000 0000000000",
-        "RX OK WInd(0735), HLP(0744.2500), PSC(0900), SLP(0000.0000), NTH(0100), RSL(-081.5000), FSL(-084.2500), RSMPL(30)",
+        "RX OK WInd(0735), HLP(0744.2500), PSC(0900), NTH(0100), RSL(-081.5000), FSL(-084.2500), RSMPL(30)",
         "Accum Len 1016",
         *[f"{3 * peak}, {-4 * peak}" if tap == 745 else "-6, 8" for tap in range(taps)],
     ]

@@ -29,7 +29,7 @@ def test_trek_clone(real_data):
     path = real_data / "logs" / "trek-clone.txt"
     recording = read(path)
     lines = path.read_text().splitlines()
-    summaries = {record: summary for record, summary in zip(lines[::2], lines[1::2], strict=True)}
+    summaries = dict(zip(lines[::2], lines[1::2], strict=True))
     printed = [[float(value) for value in summary.split(",")[1:5]] for summary in summaries.values()]
     np.testing.assert_allclose(recording.ranges.range.reshape(-1, 4), printed, atol=0.0051)
     np.testing.assert_allclose(np.diff(recording.ranges.time[::4]), 0.112, atol=1e-6)  # its clock is decimal

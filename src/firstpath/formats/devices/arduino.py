@@ -2,7 +2,6 @@
 
 import re
 
-from firstpath.core.types import UNNAMED_TAG
 from firstpath.formats.devices.parser import NO_RANGES, LineParser
 
 _NUMBER = r"-?\d{1,9}(?:\.\d{1,9})?"
@@ -24,13 +23,13 @@ class Arduino(LineParser):
 
     name = "arduino"
     marks = (b"ange:", b"P=")
-    in_parts = True
-    names_tags = False
 
     def parse_line(self, line: str) -> None:
         if found := _RANGE.search(line):
             powers = {name: [float(level)] for name, level in (("rx_power", found[3]), ("fp_power", found[4])) if level}
-            self.emit(UNNAMED_TAG, [found[1].upper()], [float(found[2])], prefix=line[: found.start()], extras=powers)
+            self.emit(
+                None, [found[1].upper()], [float(found[2])], prefix=line[: found.start()], extras=powers, whole=False
+            )
         elif _POSITION.search(line):
             self.skipped[NO_RANGES] += 1
         elif _DAMAGED.search(line):
@@ -45,7 +44,7 @@ class ArduinoPairs(Arduino):
 
     def parse_line(self, line: str) -> None:
         if found := _BARE.search(line):
-            self.emit(UNNAMED_TAG, [found[1].upper()], [float(found[2])], prefix=line[: found.start()])
+            self.emit(None, [found[1].upper()], [float(found[2])], prefix=line[: found.start()], whole=False)
         elif "," in line:
             self.garbled()
 
@@ -55,7 +54,6 @@ class Links(LineParser):
 
     name = "makerfabs"
     marks = (b"links", b'"R"', b"'R'")
-    names_tags = False
     default_rate = 1.0
     closer = b"]}"
 
@@ -72,4 +70,4 @@ class Links(LineParser):
             self.garbled()
             return
         links = [(anchor.upper(), float(metres)) for anchor, metres in links if float(metres)]  # 0: not yet measured
-        self.emit(UNNAMED_TAG, [link[0] for link in links], [link[1] for link in links], prefix=line[: starts[0]])
+        self.emit(None, [link[0] for link in links], [link[1] for link in links], prefix=line[: starts[0]])

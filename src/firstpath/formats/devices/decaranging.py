@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass, field
 
 from firstpath.core.limits import MAX_CIR_TAPS
-from firstpath.core.types import UNNAMED_TAG
 from firstpath.formats.devices.parser import LineParser
 
 TAPS_BEFORE, WINDOW_TAPS = 40, 296  # the CIR is cut around the first path, which is near tap 745 at any distance
@@ -30,7 +29,6 @@ class DecaRanging(LineParser):
 
     name = "decaranging"
     marks = (b"ToF:", b"RX OK WInd")
-    names_tags = False
 
     def __init__(self, rate: float | None = None) -> None:
         super().__init__(rate)
@@ -55,7 +53,7 @@ class DecaRanging(LineParser):
         elif "ToF:" in line:
             found = _RANGE.search(line)
             if found and self._time is not None:
-                self.emit(UNNAMED_TAG, ["0"], [float(found[2])], clock=self._time, extras=self._extras())
+                self.emit(None, ["0"], [float(found[2])], clock=self._time, extras=self._extras())
             else:
                 self.garbled()
             self._time = self._reception = None

@@ -2,7 +2,6 @@
 
 import re
 
-from firstpath.core.types import UNNAMED_TAG
 from firstpath.formats.devices.parser import NO_RANGES, LineParser
 
 _NUMBER = r"-?\d{1,7}(?:\.\d{1,6})?"
@@ -23,7 +22,6 @@ class Dwm1001(LineParser):
 
     name = "dwm1001"
     marks = (b"DIST,", b"]=", b"POS,", b",x")
-    names_tags = False
 
     def parse_line(self, line: str) -> None:
         if (start := line.rfind("DIST,")) >= 0:  # the last one, in case a cut line runs into a whole one
@@ -60,6 +58,6 @@ class Dwm1001(LineParser):
         if items is None or len(set(anchors)) < len(anchors):
             self.garbled()
             return
-        if self.emit(UNNAMED_TAG, anchors, [float(item[4]) for item in items], prefix=prefix):
+        if self.emit(None, anchors, [float(item[4]) for item in items], prefix=prefix):
             for anchor, (_, x, y, z, _) in zip(anchors, items, strict=True):
                 self.layout.see(anchor, (float(x), float(y), float(z)))

@@ -4,7 +4,6 @@ import json
 import re
 from typing import Any
 
-from firstpath.core.types import UNNAMED_TAG
 from firstpath.formats.devices.parser import LineParser
 
 _NOTICE = "SESSION_INFO_NTF"
@@ -21,7 +20,6 @@ class Dwm3001(LineParser):
 
     name = "dwm3001"
     marks = (_NOTICE.encode(), _BLOCK.encode())
-    names_tags = False
     default_rate = 5.0  # the firmware's default block of 200 ms
     counter_period = 2**32
 
@@ -77,7 +75,7 @@ class Dwm3001(LineParser):
                 powers.append(float(power[1]) if power else None)
         if header and int(header[2]) == len(parts):
             extras = {"rx_power": powers}
-            self.emit(UNNAMED_TAG, anchors, ranges, prefix=self._prefix, counter=int(header[1]), extras=extras)
+            self.emit(None, anchors, ranges, prefix=self._prefix, counter=int(header[1]), extras=extras)
         else:
             self.garbled()
 
@@ -86,4 +84,4 @@ class Dwm3001(LineParser):
         good = [result for result in block["results"] if result["Status"].lower() == "ok"]
         anchors = [f"{int(result['Addr'], 16):04X}" for result in good]
         ranges = [result["D_cm"] / 100 for result in good]
-        self.emit(UNNAMED_TAG, anchors, ranges, prefix=prefix, counter=int(block["Block"]))
+        self.emit(None, anchors, ranges, prefix=prefix, counter=int(block["Block"]))

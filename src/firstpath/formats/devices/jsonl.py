@@ -7,7 +7,6 @@ from typing import Any
 from pydantic_core import from_json
 
 from firstpath.core.limits import MAX_ANCHORS, MAX_CIR_TAPS, MAX_ID_LENGTH, MAX_LINE_BYTES
-from firstpath.core.types import UNNAMED_TAG
 from firstpath.formats.devices.parser import GARBLED, LATE, NO_ANSWER, NO_RANGES, LineParser
 from firstpath.formats.devices.rounds import EXTRAS, Round
 from firstpath.formats.devices.stamps import read_stamp
@@ -51,7 +50,6 @@ class JsonLines(LineParser):
 
     name = "jsonl"
     marks = (b'"ranges"', b'"anchor"', b'"quality"', b'"tagId"')
-    in_parts = True
     clock_period = None
 
     def __init__(self, rate: float | None = None) -> None:
@@ -106,7 +104,7 @@ class JsonLines(LineParser):
         self._key = None
         row = {key.lower(): value for key, value in given.items()}
         try:
-            tag = UNNAMED_TAG if row.get("tag") is None else _id(row["tag"])
+            tag = self.own_tag if row.get("tag") is None else _id(row["tag"])
             time = None if row.get("time") is None else _seconds(row["time"])
             extras = {}
             if "ranges" in row:
@@ -119,15 +117,16 @@ class JsonLines(LineParser):
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError, StopIteration):
             self.skipped[NO_RANGES if _POSITION.search(line.decode("utf-8", "replace")) else GARBLED] += 1
             return
+        anchors, ranges, whole = list(heard), list(heard.values()), "ranges" in row
         if time is None:
-            self.emit(tag, list(heard), list(heard.values()), prefix=prefix, extras=extras)
+            self.emit(tag, anchors, ranges, prefix=prefix, extras=extras, whole=whole)
         elif not heard:
             self.skipped[NO_ANSWER] += 1
         elif (time := self.timeline.stated(tag, time)) is None:
             self.skipped[LATE] += len(heard)
         else:
-            self._rounds.append(Round(time, tag, list(heard), list(heard.values()), extras))
-            if "anchor" in given and "ranges" not in row and "cir" not in row and row.keys() == given.keys():
+            self._rounds.append(Round(time, tag, anchors, ranges, extras, whole))
+            if "anchor" in given and not whole and "cir" not in row and row.keys() == given.keys():
                 self._key, self._keys = (given["time"], given.get("tag")), given.keys()
                 if len(self._anchors) < MAX_ANCHORS:
                     self._anchors.update(heard)

@@ -108,6 +108,7 @@ class LinkTrack(Parser):
                 [own if at_anchor else str(node[1]) for node in group],
                 [_metres(node, 2) for node in group],
                 clock=clock,
+                whole=not at_anchor,
                 extras={
                     "fp_power": [node[5] / -2 or None for node in group],
                     "rx_power": [node[6] / -2 or None for node in group],

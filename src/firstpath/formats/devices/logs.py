@@ -20,8 +20,8 @@ from firstpath.formats.devices.mauwb import Mauwb
 from firstpath.formats.devices.parser import GARBLED, NO_ANSWER, NO_RANGES, Parser
 from firstpath.formats.devices.rounds import to_ranges
 from firstpath.formats.devices.trek import Trek
+from firstpath.formats.sources import HEAD_BYTES
 
-HEAD_BYTES = 65_536  # of a file, in which `detect` looks
 FORMATS: dict[str, type[Parser]] = {
     dialect.name: dialect
     for dialect in (Dwm1001, Arduino, ArduinoPairs, Links, Mauwb, Dwm3001, Trek, LinkTrack, DecaRanging, JsonLines)

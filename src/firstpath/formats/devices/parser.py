@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_LINE_BYTES
+from firstpath.core.types import UNNAMED_TAG
 from firstpath.formats.devices.layout import Layout
 from firstpath.formats.devices.rounds import NO_EXTRAS, Round
 from firstpath.formats.devices.stamps import Stamp, read_stamp
@@ -29,8 +30,6 @@ class Parser:
 
     name: ClassVar[str]
     marks: ClassVar[tuple[bytes, ...]]  # a log in this dialect holds at least one of these
-    names_tags: ClassVar[bool] = True  # False when the records do not say which tag they are from
-    in_parts: ClassVar[bool] = False  # whether a round comes a range at a time
     default_rate: ClassVar[float] = DEFAULT_RATE
     clock_period: ClassVar[float | None] = 2**32 / 1000  # s
     counter_period: ClassVar[int] = 2**32
@@ -41,6 +40,8 @@ class Parser:
         self.skipped: Counter[str] = Counter()
         self.layout = Layout()
         self.timeline = Timeline(rate or self.default_rate, self.clock_period, self.counter_period)
+        self.own_tag = UNNAMED_TAG  # for records that name no tag
+        self.own_anchor: str | None = None  # set when the board is an anchor, so that the addresses it prints are tags
         self._rounds: list[Round] = []
         self._arrival: Stamp | None = None
 
@@ -62,7 +63,7 @@ class Parser:
 
     def emit(
         self,
-        tag: str,
+        tag: str | None,
         anchors: list[str],
         ranges: list[float],
         *,
@@ -70,16 +71,20 @@ class Parser:
         clock: float | None = None,
         counter: int | None = None,
         extras: Mapping[str, list[Any]] = NO_EXTRAS,
+        whole: bool = True,
     ) -> bool:
         """Time a record and hand it over, unless it is empty or a repeat. `prefix` is the text before it."""
+        if tag is None and self.own_anchor and len(anchors) == 1:
+            tag, anchors, whole = anchors[0], [self.own_anchor], False
+        tag = tag or self.own_tag
         stamp = (prefix and read_stamp(prefix)) or None
         if self.timeline.is_repeat(tag, (stamp, clock, counter), (anchors, ranges)):
             self.skipped[REPEATED] += 1
             return False
-        part = anchors[0] if self.in_parts and len(anchors) == 1 else None
+        part = anchors[0] if anchors and not whole and clock is None else None
         time = self.timeline.place(tag, stamp or self._arrival, clock, counter, part)
         if ranges:
-            self._rounds.append(Round(time, tag, anchors, ranges, extras))
+            self._rounds.append(Round(time, tag, anchors, ranges, extras, whole))
         else:
             self.skipped[NO_ANSWER] += 1
         return bool(ranges)

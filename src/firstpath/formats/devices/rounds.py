@@ -15,13 +15,14 @@ NO_EXTRAS: Mapping[str, list[Any]] = MappingProxyType({})
 
 
 class Round(NamedTuple):
-    """One tag's ranges at one time. A dialect that prints a range per line hands a round over in parts."""
+    """One tag's ranges at one time."""
 
     time: float  # s
     tag: str
     anchors: list[str]
     ranges: list[float]  # m
     extras: Mapping[str, list[Any]] = NO_EXTRAS  # by the names in EXTRAS; None where a range lacks one
+    whole: bool = True  # False when more ranges with this tag and time may follow
 
 
 def to_ranges(rounds: Sequence[Round]) -> Ranges:

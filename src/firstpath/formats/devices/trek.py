@@ -52,7 +52,7 @@ class Trek(LineParser):
         )
 
     def _seconds(self, digits: str, clone: bool) -> float | None:
-        """Milliseconds in hex. Clones with an extra last field may count in decimal, which holds until a letter shows."""
+        """Milliseconds in hex. A clone with an extra last field counts in decimal, until a letter shows."""
         if digits == "0":
             return None
         if not self._hex_time and not (clone and digits.isdigit()):

@@ -1,0 +1,98 @@
+"""One sender's bytes to rounds, in a dialect that is named or else recognised on the fly."""
+
+import time
+from dataclasses import dataclass
+
+from firstpath.core.types import UNNAMED_TAG
+from firstpath.formats.devices.layout import Layout
+from firstpath.formats.devices.logs import FORMATS, dialect_named, why_no_ranges
+from firstpath.formats.devices.parser import GARBLED, NO_ANSWER, NO_RANGES, Parser
+from firstpath.formats.devices.rounds import Round
+from firstpath.formats.devices.timeline import Timeline
+from firstpath.live.addresses import Address
+from firstpath.live.ledger import Ledger
+
+DECODING_OPTIONS = ("format", "rate", "tag", "anchor")
+STORED_LOG_BYTES = 2048  # a stream that starts with so much at once is a saved log, not a board
+PATIENCE = 10  # reads without a range, after which the user is told why
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How to read a source: the command's options, overridden by its address's own."""
+
+    label: str
+    format: str | None
+    rate: float | None
+    tag: str | None  # for records that name none
+    anchor: str | None
+
+    @classmethod
+    def of(cls, address: Address, format: str | None, rate: float | None) -> "Decoding":
+        format, rate = address.options.get("format", format), address.number("rate", rate, 1e-6, 1e6)
+        parser = dialect_named(format or "jsonl")(rate)  # refuses a bad name or rate now, not at the first byte
+        label = "standard input" if address.label == "-" else address.label
+        return cls(label, format and parser.name, rate, address.options.get("tag"), address.options.get("anchor"))
+
+
+class Shared:
+    """What outlasts a connection, and is common to the boards that report the same tags."""
+
+    def __init__(self) -> None:
+        self.layout = Layout()
+        self.timelines: dict[tuple[str, float | None], Timeline] = {}
+
+
+class Decoder:
+    """Until a dialect is known, all parsers read along, and the first to find a round wins."""
+
+    def __init__(self, decoding: Decoding, sender: str | None, shared: Shared, ledger: Ledger) -> None:
+        self._decoding, self._ledger = decoding, ledger
+        self._timed = decoding.rate is None  # by arrival
+        self._reads = 0
+        self.parser: Parser | None = None
+        self._candidates: list[Parser] = []
+        named = [dialect_named(decoding.format)] if decoding.format else []
+        for dialect in named or [dialect for dialect in FORMATS.values() if dialect.marks]:
+            parser = dialect(decoding.rate)
+            parser.own_tag, parser.own_anchor = decoding.tag or sender or UNNAMED_TAG, decoding.anchor
+            parser.layout = shared.layout
+            parser.timeline = shared.timelines.setdefault((dialect.name, decoding.rate), parser.timeline)
+            self._candidates.append(parser)
+
+    def feed(self, data: bytes, arrival: float, message: bool) -> list[Round]:
+        """Parse what one read gave. A `message`, such as a datagram, holds whole records."""
+        if self.parser:
+            return self.parser.feed(data, arrival if self._timed else None, final=message)
+        self._reads += 1
+        if self._reads == 1 and not message and len(data) >= STORED_LOG_BYTES:
+            self._timed = False
+        for parser in self._candidates:
+            if rounds := parser.feed(data, arrival if self._timed else None, final=message):
+                self._ledger.skipped.update(parser.skipped)
+                self.parser, parser.skipped, self._candidates = parser, self._ledger.skipped, []
+                self._ledger.say_once(f"{self._decoding.label}: reading {parser.name}")
+                return rounds
+        if message and data:
+            self._ledger.skipped["message without ranges"] += 1
+        if self._reads % PATIENCE == 0:
+            self._explain()
+        return []
+
+    def finish(self) -> list[Round]:
+        """The sender has gone. What it left unfinished is read, or counted."""
+        rounds = self.feed(b"", time.time(), message=True)
+        if self.parser:
+            self.parser.end_of_stream()
+        return rounds
+
+    def why_nothing(self) -> str:
+        """The end of a sentence about a sender that has given no range."""
+        for reason in (NO_RANGES, NO_ANSWER, GARBLED):
+            for parser in self._candidates:
+                if parser.skipped[reason] and (reason != GARBLED or parser.name != "linktrack"):
+                    return why_no_ranges(parser)
+        return "holds no ranges in a known dialect (on a serial port, check the baud rate)"
+
+    def _explain(self) -> None:
+        self._ledger.say_once(f"{self._decoding.label}: so far, the stream {self.why_nothing()}")

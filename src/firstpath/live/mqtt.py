@@ -1,0 +1,73 @@
+"""An MQTT client that keeps itself connected, for the source and the sink alike."""
+
+import os
+import ssl
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
+
+from firstpath.core.errors import FirstpathError
+from firstpath.live.addresses import Address
+from firstpath.live.ledger import Ledger
+
+TLS_OPTIONS = ("ca", "cert", "key")
+KEEPALIVE = 15  # s
+
+
+def make_client(address: Address, ledger: Ledger, on_ready: Callable[[Client], object] | None = None) -> Client:
+    """A client that connects once its loop is started. `on_ready` runs after each connection."""
+    client = Client(CallbackAPIVersion.VERSION2)
+    username = address.username or os.environ.get("FIRSTPATH_MQTT_USERNAME")
+    if username:
+        client.username_pw_set(username, address.password or os.environ.get("FIRSTPATH_MQTT_PASSWORD"))
+    if address.scheme == "mqtts":
+        client.tls_set_context(_tls_context(address))
+    elif address.options.keys() & set(TLS_OPTIONS):
+        raise FirstpathError(f"{address.label}: certificates need mqtts://")
+    refused = False
+
+    def connected(client: Client, data: Any, flags: Any, reason: Any, properties: Any) -> None:
+        nonlocal refused
+        refused = reason.is_failure
+        if refused:
+            ledger.connection(address.label, f"the broker refused ({reason})")
+        elif on_ready:
+            on_ready(client)
+        else:
+            ledger.connection(address.label)
+
+    def disconnected(client: Client, data: Any, flags: Any, reason: Any, properties: Any) -> None:
+        if reason.is_failure and not refused:
+            ledger.connection(address.label, "the connection was lost")
+
+    def failed(client: Client, data: Any) -> None:
+        error = sys.exception()  # paho calls this while it handles the error, and passes it no other way
+        reason = getattr(error, "verify_message", None) or getattr(error, "strerror", None) or "no answer"
+        ledger.connection(address.label, f"cannot connect ({reason})")
+
+    client.on_connect, client.on_disconnect, client.on_connect_fail = connected, disconnected, failed
+    client.reconnect_delay_set(1, 4)
+    client.connect_timeout = 3
+    if not address.port:
+        raise FirstpathError(f"{address.label}: the broker's port cannot be 0")
+    client.connect_async(address.host, address.port, KEEPALIVE)
+    ledger.connection(address.label, "connecting", quiet=True)
+    return client
+
+
+def stop_client(client: Client) -> None:
+    client.disconnect()
+    client.loop_stop()
+
+
+def _tls_context(address: Address) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=address.options.get("ca"))
+        if "cert" in address.options:
+            context.load_cert_chain(address.options["cert"], address.options.get("key"))
+    except OSError as error:
+        raise FirstpathError(f"{address.label}: cannot load the certificates ({error.strerror})") from None
+    return context

@@ -1,0 +1,1 @@
+"""Where fixes and recorded ranges go. No sink ever makes the tracker wait."""

@@ -1,0 +1,1 @@
+"""Where live bytes and replayed ranges come from."""

@@ -1,0 +1,89 @@
+"""How the service and its anchors are doing, for the map, the API and the terminal."""
+
+import math
+import re
+import time
+from collections import Counter, deque
+from dataclasses import replace
+from typing import Any
+
+from firstpath.live.engine import Engine
+from firstpath.live.ledger import Ledger
+from firstpath.pipeline.summary import BROKEN_SHARE, Summary
+
+SILENT_AFTER = 10.0  # s
+HEALTH_WINDOW = 30  # summaries, about a second apart, over which the share of rejected ranges is taken
+SUMMARY_SHARE = 0.03  # of the service's time that looking for misplaced anchors may take
+REMINDER = 60.0  # s between messages about dropped data
+
+
+class Monitor:
+    def __init__(self, engine: Engine, ledger: Ledger) -> None:
+        self._engine, self._ledger = engine, ledger
+        self._started = time.monotonic()
+        self._summaries = deque([engine.tracker.summary()], HEALTH_WINDOW)
+        self._due = self._reminded = -math.inf
+        self._summarised = 0  # ranges
+        self._dropped: dict[str, int] = {}
+        self._told: set[object] = set()
+
+    async def refresh(self) -> None:
+        """Take a new summary if there is news and time for it, and tell the user what has come up."""
+        now = time.monotonic()
+        if now >= self._due and self._ledger.ranges > self._summarised:
+            self._summarised = self._ledger.ranges
+            self._summaries.append(summary := self._engine.tracker.summary())
+            self._due = now + (time.monotonic() - now) / SUMMARY_SHARE
+            for finding in summary.findings:
+                if (gist := re.sub(r"[-+]?\d+\.\d+|\d+%", "", finding)) not in self._told and len(self._told) < 1000:
+                    self._told.add(gist)
+                    self._ledger.say(f"note: {finding}")
+        if (dropped := self._ledger.dropped()) != self._dropped and now > self._reminded + REMINDER:
+            self._dropped, self._reminded = dropped, now
+            self._say_dropped()
+
+    def status(self) -> dict[str, Any]:
+        ledger, summary = self._ledger, self._summaries[-1]
+        return {
+            "uptime": round(time.monotonic() - self._started, 3),
+            "ranges": ledger.ranges,
+            "fixes": ledger.fixes,
+            "tags": len(self._engine.scene.latest),
+            "skipped": dict(ledger.skipped + summary.skipped),
+            "dropped": ledger.dropped(),
+            "connections": ledger.connections(),
+            "anchors": self._anchors(summary),
+            "findings": summary.findings,
+        }
+
+    def _anchors(self, summary: Summary) -> list[dict[str, Any]]:
+        now, earlier = time.monotonic(), {anchor.anchor: anchor for anchor in self._summaries[0].anchors}
+        suspects = {name for suspect in summary.suspects for name in suspect.anchors}
+        described = []
+        for anchor in summary.anchors:
+            count, rejected = anchor.ranges, anchor.ranges * anchor.rejected
+            if (old := earlier.get(anchor.anchor)) and old.ranges < count:
+                count, rejected = count - old.ranges, rejected - old.ranges * old.rejected
+            silent, share = self._engine.scene.silence(anchor.anchor, now), rejected / count if count else None
+            if silent is None or silent > SILENT_AFTER:
+                health = "unheard" if silent is None else "silent"
+            else:
+                health = "suspect" if anchor.anchor in suspects else "noisy" if (share or 0) > BROKEN_SHARE else "ok"
+            offset = None if math.isnan(anchor.offset) else anchor.offset
+            numbers = {"ranges": anchor.ranges, "offset": offset, "rejected": share, "silent": silent}
+            described.append({"anchor": anchor.anchor, "health": health} | numbers)
+        return described
+
+    def say_totals(self) -> None:
+        summary = self._engine.tracker.summary()
+        skipped: Counter[str] = self._ledger.skipped + summary.skipped
+        if summary.used:
+            self._ledger.say(str(replace(summary, skipped=skipped)))
+        else:
+            reasons = "".join(f"\n  {count:,} {reason}" for reason, count in skipped.most_common())
+            self._ledger.say(f"No fixes; {skipped.total():,} skipped{reasons}")
+        self._say_dropped()
+
+    def _say_dropped(self) -> None:
+        for what, count in self._ledger.dropped().items():
+            self._ledger.say(f"dropped {count:,} {what}")

@@ -1,0 +1,194 @@
+// Drawing the map. Points go to pixels here, in doubles, since a canvas transform loses UTM-sized coordinates.
+
+export const STALE = 3; // s without a fix, after which a tag is dimmed
+export const HEALTH = { ok: "good", silent: "quiet", unheard: "quiet", noisy: "fair", suspect: "bad" };
+const CHI_95 = Math.sqrt(5.991); // deviations to the 95% ellipse
+const MOST_LABELS = 60;
+
+export const linkGrade = ({ misfit }) =>
+  misfit === null ? "quiet" : Math.abs(misfit) > 0.75 ? "bad" : Math.abs(misfit) > 0.25 ? "fair" : "good";
+
+export function ellipse({ cov_xx: xx, cov_xy: xy, cov_yy: yy }) {
+  const middle = (xx + yy) / 2, gap = Math.hypot((xx - yy) / 2, xy);
+  const [major, minor] = [middle + gap, middle - gap].map((variance) => CHI_95 * Math.sqrt(Math.max(variance, 0)));
+  return { major, minor, angle: Math.atan2(2 * xy, xx - yy) / 2 };
+}
+
+export class SiteMap {
+  constructor(canvas, state) {
+    Object.assign(this, { canvas, state, pen: canvas.getContext("2d"), x: 0, y: 0, scale: 40, moved: false });
+    new ResizeObserver(() => this.redraw()).observe(canvas);
+  }
+
+  pixel(x, y) {
+    return [this.width / 2 + (x - this.x) * this.scale, this.height / 2 - (y - this.y) * this.scale];
+  }
+
+  point(left, top) {
+    return [this.x + (left - this.width / 2) / this.scale, this.y - (top - this.height / 2) / this.scale];
+  }
+
+  pan(right, down) {
+    this.x -= right / this.scale;
+    this.y += down / this.scale;
+    this.moved = true;
+    this.redraw();
+  }
+
+  zoom(factor, left = this.width / 2, top = this.height / 2) {
+    const held = this.point(left, top);
+    this.scale = Math.min(Math.max(this.scale * factor, 0.01), 5000);
+    const [nowLeft, nowTop] = this.pixel(...held);
+    this.pan(left - nowLeft, top - nowTop);
+  }
+
+  // Until the user moves it, the view holds the site and wherever tags have been.
+  fit() {
+    const [left, bottom, right, top] = this.state.bounds;
+    if (left > right) return;
+    const margin = Math.min(110, this.width / 7, this.height / 4);
+    this.scale = Math.min((this.width - margin) / Math.max(right - left, 2), (this.height - margin) / Math.max(top - bottom, 2));
+    [this.x, this.y] = [(left + right) / 2, (bottom + top) / 2];
+  }
+
+  tagAt(left, top) {
+    let nearest = "", reach = 28;
+    for (const { fix } of this.placedTags()) {
+      const [x, y] = this.pixel(fix.x, fix.y), distance = Math.hypot(x - left, y - top);
+      if (distance < reach) [nearest, reach] = [fix.tag, distance];
+    }
+    return nearest;
+  }
+
+  placedTags() {
+    return [...this.state.tags.values()].filter(({ fix }) => fix.x !== null);
+  }
+
+  redraw() {
+    this.request ??= requestAnimationFrame(() => {
+      this.request = null;
+      this.draw();
+    });
+  }
+
+  draw() {
+    const { canvas, pen, state } = this, style = getComputedStyle(canvas);
+    [this.width, this.height] = [canvas.clientWidth, canvas.clientHeight];
+    [canvas.width, canvas.height] = [this.width * devicePixelRatio, this.height * devicePixelRatio];
+    if (!this.width || !this.height) return;
+    if (!this.moved) this.fit();
+    const names = ["floor", "grid", "wall", "text", "quiet", "good", "fair", "bad"];
+    this.colours = Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`)]));
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.lineCap = pen.lineJoin = "round";
+    const ticks = this.drawGrid();
+    this.drawFloorPlan();
+    this.stroke(state.site.walls.map(([x1, y1, x2, y2]) => [[x1, y1], [x2, y2]]), this.colours.wall, Math.min(Math.max(this.scale / 12, 1.5), 8));
+    this.drawLinks();
+    const tags = this.placedTags();
+    for (const tag of tags) this.drawTrail(tag);
+    for (const anchor of state.anchors.values()) this.drawAnchor(anchor);
+    const visible = tags.filter(({ fix }) => this.shows(...this.pixel(fix.x, fix.y)));
+    for (const tag of tags) this.drawTag(tag, visible.length <= MOST_LABELS);
+    for (const tick of ticks) this.label(...tick, this.colours.quiet, "11px");
+  }
+
+  shows(left, top) {
+    return left >= 0 && left <= this.width && top >= 0 && top <= this.height;
+  }
+
+  stroke(lines, colour, width, alpha = 1, dash = []) {
+    const { pen } = this;
+    pen.beginPath();
+    for (const line of lines) line.forEach(([x, y], index) => pen[index ? "lineTo" : "moveTo"](...this.pixel(x, y)));
+    Object.assign(pen, { strokeStyle: colour, lineWidth: width, globalAlpha: alpha });
+    pen.setLineDash(dash);
+    pen.stroke();
+    pen.setLineDash([]);
+    pen.globalAlpha = 1;
+  }
+
+  label(text, left, top, colour, font) {
+    const { pen } = this, short = text.length > 24 ? `${text.slice(0, 23)}…` : text;
+    Object.assign(pen, { font: `${font} system-ui, sans-serif`, fillStyle: colour, strokeStyle: this.colours.floor, lineWidth: 3 });
+    if (this.shows(left - 12, top)) left = Math.min(left, this.width - pen.measureText(short).width - 2);
+    pen.strokeText(short, left, top);
+    pen.fillText(short, left, top);
+  }
+
+  drawGrid() {
+    const decade = 10 ** Math.floor(Math.log10(70 / this.scale));
+    const step = decade * [1, 2, 5, 10].find((multiple) => decade * multiple * this.scale >= 69);
+    const [left, top] = this.point(0, 0), [right, bottom] = this.point(this.width, this.height);
+    const multiples = (low, high) =>
+      Array.from({ length: Math.floor(high / step) - Math.ceil(low / step) + 1 }, (_, index) => (Math.ceil(low / step) + index) * step);
+    const xs = multiples(left, right), ys = multiples(bottom, top), text = (value) => `${+value.toFixed(3)} m`;
+    this.stroke([...xs.map((x) => [[x, bottom], [x, top]]), ...ys.map((y) => [[left, y], [right, y]])], this.colours.grid, 1);
+    return [
+      ...xs.map((x) => [text(x), this.pixel(x, 0)[0] + 3, 13]).filter(([, at]) => at > 30 && at < this.width - 40),
+      ...ys.map((y) => [text(y), 4, this.pixel(0, y)[1] - 3]).filter(([, , at]) => at > 28),
+    ];
+  }
+
+  drawFloorPlan() {
+    const { pen, state: { picture, site } } = this;
+    if (!picture?.complete || !picture.naturalWidth) return;
+    const [left, bottom, right, top] = site.floor_plan;
+    pen.save();
+    pen.globalAlpha = 0.75;
+    pen.translate(...this.pixel(left, top));
+    pen.scale(Math.sign(right - left), Math.sign(top - bottom));
+    pen.drawImage(picture, 0, 0, Math.abs(right - left) * this.scale, Math.abs(top - bottom) * this.scale);
+    pen.restore();
+  }
+
+  drawLinks() {
+    const { links, tags, anchors, chosen } = this.state;
+    for (const [id, list] of links) {
+      const fix = tags.get(id)?.fix;
+      if (!fix || fix.x === null || fix.age > STALE || (tags.has(chosen) && id !== chosen)) continue;
+      for (const link of list) {
+        const anchor = anchors.get(link.anchor), grade = linkGrade(link);
+        if (anchor) this.stroke([[[fix.x, fix.y], [anchor.x, anchor.y]]], this.colours[grade], 1.2, 0.55, grade === "good" ? [] : [5, 5]);
+      }
+    }
+  }
+
+  drawTrail({ trail, colour }) {
+    const pieces = this.state.tags.size > MOST_LABELS ? 1 : 8, length = Math.ceil(trail.length / pieces);
+    this.pen.lineCap = "butt";
+    for (let piece = 0; piece < pieces; piece++) {
+      this.stroke([trail.slice(piece * length, (piece + 1) * length + 1)], colour, 2.5, pieces > 1 ? 0.1 + 0.1 * piece : 0.35);
+    }
+  }
+
+  drawAnchor({ anchor, x, y }) {
+    const { pen } = this, [left, top] = this.pixel(x, y);
+    const grade = HEALTH[this.state.health.get(anchor)?.health ?? "unheard"];
+    pen.beginPath();
+    for (const [dx, dy] of [[0, -9], [8.5, 6], [-8.5, 6]]) pen.lineTo(left + dx, top + dy);
+    pen.closePath();
+    Object.assign(pen, { fillStyle: this.colours[grade], strokeStyle: this.colours.floor, lineWidth: 4 });
+    pen.stroke();
+    pen.fill();
+    if (this.state.anchors.size <= MOST_LABELS || this.scale > 15) this.label(anchor, left + 11, top + 12, this.colours.text, "12px");
+  }
+
+  drawTag({ fix, colour }, labelled) {
+    const { pen } = this, [left, top] = this.pixel(fix.x, fix.y), { major, minor, angle } = ellipse(fix);
+    const chosen = fix.tag === this.state.chosen, alpha = fix.age > STALE ? 0.35 : 1;
+    Object.assign(pen, { fillStyle: colour, strokeStyle: colour, lineWidth: 1.2, globalAlpha: 0.2 * alpha });
+    pen.beginPath();
+    pen.ellipse(left, top, major * this.scale, minor * this.scale, -angle, 0, 2 * Math.PI);
+    pen.fill();
+    pen.globalAlpha = alpha;
+    pen.setLineDash(fix.status === "ok" ? [] : [3, 3]);
+    pen.stroke();
+    pen.setLineDash([]);
+    pen.beginPath();
+    pen.arc(left, top, chosen ? 4.5 : 3.5, 0, 2 * Math.PI);
+    pen.fill();
+    if (labelled || chosen) this.label(fix.tag, left + 11, top - 9, colour, "600 13px");
+    pen.globalAlpha = 1;
+  }
+}
