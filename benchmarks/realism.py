@@ -108,7 +108,7 @@ def table(data):
     def spread(values, digits):
         return " / ".join(f"{value:.{digits}f}" for value in np.percentile(values, [5, 50, 95]))
 
-    yield "| Data | Links | | Error, m | Deviation within a link, m | Power gap, dB |\n|---|---|---|---|---|---|"
+    yield "| Data | Links | | Error, m | Deviation within a link, m | Power gap, dB |\n" + "|---" * 6 + "|"
     for pair, sources in data:
         for label in classes(sources["real"]):
             for source, whole in sources.items():

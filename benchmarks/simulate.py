@@ -34,14 +34,14 @@ def run():
     )
 
     sites = [random_scenario(rng) for _ in range(20)]
-    polls = sum(site.duration * site.ranges_per_second() for site in sites)
+    polls = sum(site.total_ranges() for site in sites)
     seconds = best_seconds(lambda: [simulate(site) for site in sites], 2)
     yield Measurement("simulate 20 random sites, no CIRs, one core", "library", seconds / polls * 1e6, "us/range")
 
     with tempfile.TemporaryDirectory() as folder:
         seconds, _ = run_command("simulate", "office", "-o", Path(folder, "small"))
         yield Measurement("simulate the office, 9,600 ranges with CIRs", "command line", seconds, "s")
-        duration = 1.1e6 / load_scenario("warehouse").ranges_per_second()  # over a million are heard
+        duration = 1.1e6 / load_scenario("warehouse", duration=1).total_ranges()  # over a million are heard
         seconds, megabytes = run_command("simulate", "warehouse", "--duration", duration, "-o", Path(folder, "large"))
         yield Measurement("simulate a million ranges with CIRs", "command line", seconds, "s", limit=60)
         yield Measurement("simulate a million ranges with CIRs, largest process", "command line", megabytes, "MB")

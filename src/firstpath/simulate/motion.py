@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numba import njit
-from scipy.interpolate import PPoly
 
 from firstpath.core.types import Array
 from firstpath.simulate.scenario import MAX_WAYPOINTS, Tag
@@ -35,8 +34,12 @@ _GAITS = {
 class Routes:
     """Straight legs at constant speeds, averaged over a moving window so that acceleration stays finite."""
 
-    integral: PPoly  # over time of x, y, z and the heading's cosine and sine; the movers' loops lie end to end
-    starts: Array  # (movers + 1,) s, where each loop begins on that axis
+    times: Array  # (legs + 1,) s when each leg begins, with the movers' loops laid end to end
+    legs: (
+        Array  # (legs, 3, 5): the integral so far, the value and the rate of x, y, z and the heading's cosine and sine
+    )
+    firsts: Array  # (movers + 1,) each loop's first leg
+    totals: Array  # (movers, 5) the integral over a whole loop
     leads: Array  # (movers,) s into its loop at time 0
     gaits: Array  # (movers, 4)
 
@@ -57,23 +60,35 @@ class Routes:
                 loops.append(_legs(points, mover, gait, rng))
                 leads.append(gait.turn / 2 + copy / mover.count * loops[-1][:, 0].sum() * bool(mover.path))
                 gaits.append(gait)
-        legs = np.concatenate(loops)
-        times = np.concatenate([[0.0], np.cumsum(legs[:, 0])])
-        integral = PPoly(np.stack([legs[:, 6:], legs[:, 1:6]]), times).antiderivative()
-        return cls(integral, times[np.cumsum([0, *map(len, loops)])], np.array(leads), np.array(gaits))
+        legs, totals = [], []
+        for loop in loops:
+            seconds, value, rate = loop[:, :1], loop[:, 1:6], loop[:, 6:]
+            areas = seconds * (value + rate * seconds / 2)
+            legs.append(np.stack([np.cumsum(areas, axis=0) - areas, value, rate], axis=1))
+            totals.append(areas.sum(axis=0))
+        times = np.cumsum(np.concatenate([[0.0], *(loop[:, 0] for loop in loops)]))
+        firsts = np.cumsum([0, *map(len, loops)])
+        return cls(times, np.concatenate(legs), firsts, np.array(totals), np.array(leads), np.array(gaits))
+
+    def _along(self, mover: Array, time: Array) -> tuple[Array, Array]:
+        """The (n, 5) integrals and values at (n,) times into the movers' loops."""
+        start = self.times[self.firsts[mover]]
+        leg = np.minimum(np.searchsorted(self.times, start + time, "right"), self.firsts[mover + 1]) - 1
+        integral, value, rate = self.legs[leg].transpose(1, 0, 2)
+        seconds = (time - (self.times[leg] - start))[:, None]
+        return integral + seconds * (value + rate * seconds / 2), value + rate * seconds
 
     def at(self, mover: Array, time: Array) -> tuple[Array, Array]:
         """The (n, 3) positions and (n,) headings in radians of (n,) movers at (n,) times."""
-        start, end = self.starts[mover], self.starts[mover + 1]
+        period = self.times[self.firsts[mover + 1]] - self.times[self.firsts[mover]]
         speed, turn, sway, cadence = self.gaits[mover].T
-        begin = (time + self.leads[mover] - turn / 2) % (end - start)
-        laps, finish = np.divmod(begin + turn, end - start)
-        whole = np.diff(self.integral(self.starts), axis=0)[mover]
-        mean = (self.integral(start + finish) + laps[:, None] * whole - self.integral(start + begin)) / turn[:, None]
+        begin = (time + self.leads[mover] - turn / 2) % period
+        laps, finish = np.divmod(begin + turn, period)
+        (before, behind), (after, ahead) = self._along(mover, begin), self._along(mover, finish)
+        mean = (after + laps[:, None] * self.totals[mover] - before) / turn[:, None]
         position, heading = mean[:, :3], np.arctan2(mean[:, 4], mean[:, 3])
         if sway.any():
-            travel = self.integral(start + finish, 1)[:, :3] - self.integral(start + begin, 1)[:, :3]
-            size = sway * np.minimum(np.linalg.norm(travel, axis=1) / (turn * speed), 1)
+            size = sway * np.minimum(np.linalg.norm((ahead - behind)[:, :3], axis=1) / (turn * speed), 1)
             phase = 2 * np.pi * cadence * time + mover
             sideways = [-mean[:, 4] * np.sin(phase), mean[:, 3] * np.sin(phase), 0.7 * np.sin(2 * phase)]
             position += size[:, None] * np.column_stack(sideways)

@@ -18,6 +18,7 @@ SEARCHED = slice(TAPS_BEFORE, TAPS_BEFORE + 72)
 RESPONSE_TAPS = SEARCHED.stop + CIR_TAPS - TAPS_BEFORE
 
 SENSITIVITY = -103.0  # dBm, where half the packets are lost
+_EDGE_TO_CENTRE = 1.16  # taps: half the pulse's width, and the mean bias of interpolating between taps
 _REGISTER_DBM = -121.74  # power of an amplitude of 1 a symbol, at 64 MHz pulse repetition
 _CEILING_DBM = -78.3  # the gain control holds the estimates under this
 _NOISE = 10.0  # RMS of a tap, a symbol
@@ -82,7 +83,7 @@ def receive(response: Array, late_power: Array, preamble: int, rng: np.random.Ge
     if response.shape[1] == RESPONSE_TAPS:
         before, after = accumulate(response[:, : SEARCHED.start]), accumulate(response[:, SEARCHED.stop :])
         cir = np.lib.stride_tricks.sliding_window_view(np.hstack([before, searched, after]), CIR_TAPS, 1)[rows, whole]
-    arrival = SEARCHED.start + edge + PULSE_SIGMA * np.sqrt(2 * np.log(2))
+    arrival = SEARCHED.start + edge + _EDGE_TO_CENTRE
     return Reception(heard, arrival, level, rx_power, fp_power, symbols, TAPS_BEFORE + edge - whole, cir)
 
 

@@ -64,7 +64,7 @@ def simulate_blocks(
     for key, devices in ("anchors", scenario.anchors), ("tags", scenario.tags):
         if not devices:
             raise FirstpathError(f"{key}: the scenario has none; add one under [[{key}]]")
-    if workers is None and scenario.duration * scenario.ranges_per_second() * (4 if cir else 1) < _WORTH_PROCESSES:
+    if workers is None and scenario.total_ranges() * (4 if cir else 1) < _WORTH_PROCESSES:
         workers = 1
     world = World.draw(scenario, _stream(seed, _WORLD))
     site = Site(tuple(anchor.id for anchor in scenario.anchors), world.anchors)
@@ -89,19 +89,20 @@ def _schedule(scenario: Scenario, world: World, seed: int) -> Iterator[tuple[Pol
         Routes.plan, area=area, walls=world.walls, ceiling=scenario.ceiling or np.inf, duration=scenario.duration
     )
     routes = plan(scenario.tags, rng=_stream(seed, _ROUTES))
-    people = (
-        plan([Tag(id="person", pause=3.0)] * scenario.people, rng=_stream(seed, _PEOPLE)) if scenario.people else None
-    )
+    walkers = [Tag(id="person", pause=3.0)] * scenario.people
+    people = plan(walkers, rng=_stream(seed, _PEOPLE)) if walkers else None
 
     rng = _stream(seed, _CLOCKS)
     per_round = anchors if radio.polling == "together" else 1
     rates = np.array([tag.rate or radio.rate for tag in scenario.tags for _ in range(tag.count)]) * anchors / per_round
     lags = np.arange(len(rates)) / len(rates) * np.minimum(rates * scenario.duration, 1)  # tags take turns
-    steps = ceil(scenario.duration * scenario.ranges_per_second() / BLOCK_RANGES)
+    steps = ceil(scenario.total_ranges() / BLOCK_RANGES)
     done = np.zeros(len(rates), np.int64)
     for step in range(1, steps + 1):
         end = scenario.duration * step / steps
         counts = np.ceil(end * rates - lags - 1e-9).astype(np.int64) - done
+        if not counts.any():
+            continue
         tag = np.repeat(np.arange(len(rates), dtype=np.int32), counts)
         number = np.arange(len(tag)) + (done + counts - np.cumsum(counts))[tag]
         done += counts
@@ -114,9 +115,10 @@ def _schedule(scenario: Scenario, world: World, seed: int) -> Iterator[tuple[Pol
         anchor = (np.tile(np.arange(anchors), len(tag)) if per_round > 1 else number % anchors).astype(np.int32)
         position, heading = (column[rounds] for column in routes.at(tag, time))
         loss = np.zeros(len(rounds))
-        for person in range(scenario.people if people else 0):
-            place = people.at(np.full(len(time), person), time)[0]  # type: ignore[union-attr]
-            loss += crowd_loss(place[rounds], position, world.anchors[anchor])
+        if people:
+            for person in range(len(walkers)):
+                place = people.at(np.full(len(time), person), time)[0]
+                loss += crowd_loss(place[rounds], position, world.anchors[anchor])
         truth = Track(stamp, tag, routes.at(tag, stamp)[0].round(5), ())
         yield Polls(stamp[rounds], tag[rounds], anchor, position, heading, loss), truth, rounds
 

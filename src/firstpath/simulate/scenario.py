@@ -1,12 +1,22 @@
 """What a scenario file may say. docs/scenarios.md describes each key."""
 
+import math
 import tomllib
 from collections import Counter
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.files import PathLike
@@ -39,6 +49,17 @@ class _Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, str_strip_whitespace=True
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_lookalikes(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool):
+            raise ValueError("should be a number or text, not true or false")
+        if info.field_name == "id" and isinstance(value, float):  # TOML reads 12E4 as 120000.0
+            raise ValueError("should be in quotes")
+        if info.field_name == "position" and isinstance(value, list | tuple) and len(value) != 3:
+            raise ValueError("needs x, y and z")
+        return value
 
 
 class Wall(_Section):
@@ -123,9 +144,10 @@ class Scenario(_Section):
     anchors: Annotated[tuple[Anchor, ...], Field(max_length=MAX_ANCHORS)] = ()
     tags: tuple[Tag, ...] = ()
 
-    def ranges_per_second(self) -> float:
-        """Of all tags, before any is lost."""
-        return len(self.anchors) * sum(tag.count * (tag.rate or self.radio.rate) for tag in self.tags)
+    def total_ranges(self) -> int:
+        """The most that it can give: every tag's rounds, before any range is lost."""
+        rounds = (tag.count * math.ceil(self.duration * (tag.rate or self.radio.rate)) for tag in self.tags)
+        return len(self.anchors) * sum(rounds)
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
@@ -134,7 +156,7 @@ class Scenario(_Section):
             ("walls", len(points) - len(self.walls), MAX_WALLS, "straight pieces"),
             ("tags", sum(tag.count for tag in self.tags), MAX_SIMULATED_TAGS, "tags"),
             ("tags", sum(tag.count * len(tag.path) for tag in self.tags), MAX_WAYPOINTS, "waypoints"),
-            ("duration", round(self.duration * self.ranges_per_second()), MAX_RANGES, "ranges"),
+            ("duration", self.total_ranges(), MAX_RANGES, "ranges"),
         ):
             if size > limit:
                 raise ValueError(f"{key}: {size:,} {what} are over the limit of {limit:,}")
@@ -204,7 +226,7 @@ def build_scenario(keys: dict[str, Any]) -> Scenario:
     where, kind = error["loc"], error["type"]
     key = "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step[:60]}" for step in where).lstrip(".")
     if kind == "value_error":
-        raise FirstpathError(str(error["ctx"]["error"]))
+        raise FirstpathError(f"{key}: {error['ctx']['error']}" if key else str(error["ctx"]["error"]))
     if kind == "extra_forbidden":
         section = _SECTIONS[str(where[0])] if len(where) > 1 else Scenario
         raise FirstpathError(f"{key}: unknown key; {_suggest(str(where[-1]), section)}")
@@ -213,6 +235,8 @@ def build_scenario(keys: dict[str, Any]) -> Scenario:
 
 
 def _suggest(key: str, section: type[_Section]) -> str:
+    if key in Scenario.model_fields:
+        return "it belongs at the top of the file, above every [section]"
     close = get_close_matches(key[:60].lower(), section.model_fields, n=1, cutoff=0.7)
     return f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(section.model_fields)}"
 

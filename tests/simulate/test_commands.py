@@ -1,0 +1,61 @@
+import json
+import re
+import resource
+
+import numpy as np
+import pytest
+
+from firstpath.formats.read import read_anchors, read_ranges, read_truth
+from firstpath.simulate.run import simulate
+from firstpath.simulate.scenario import SHIPPED, load_scenario
+
+
+def test_any_number_of_workers_writes_what_the_library_gives(cli, tmp_path):
+    scenario = tmp_path / "site.toml"
+    scenario.write_text(SHIPPED["warehouse"].read_text().replace("rate = 5", "rate = 5\nsmoothing = 0.5"))
+    done = cli("simulate", scenario, "--seed", 5, "--duration", 60, "--workers", 2, "-o", tmp_path / "new" / "out")
+    assert "simulated ranges" in done.stderr
+    folder, expected = tmp_path / "new" / "out", simulate(load_scenario(scenario, duration=60), 5, cir=True)
+    ranges = read_ranges(folder / "ranges.parquet").ranges
+    for name in set(expected.ranges.columns()) - {"tag", "anchor"}:
+        assert np.array_equal(getattr(ranges, name), getattr(expected.ranges, name)), name
+    assert np.array_equal(read_truth(folder / "truth.csv").position, expected.truth.position)
+    assert read_anchors(folder / "anchors.csv").anchors == expected.site.anchors
+    assert json.loads((folder / "simulation.json").read_text())["seed"] == 5
+
+
+def test_only_an_earlier_simulation_is_replaced(cli, refused, tmp_path):
+    (tmp_path / "anchors.csv").write_text("surveyed")
+    assert "anchors.csv is not from a simulation" in refused("simulate", "hall", "-o", tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["surveyed"]
+    cli("simulate", "hall", "--duration", 1, "-o", tmp_path / "out")
+    cli("simulate", "random:room", "--no-cir", "-o", tmp_path / "out")
+    assert read_ranges(tmp_path / "out" / "ranges.parquet").ranges.cir is None
+
+
+def small_files():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
+
+
+@pytest.mark.parametrize(
+    ("radio", "options", "message"),
+    [
+        ("rat = 3", {}, "radio.rat: unknown key; did you mean rate?"),
+        ("dropouts = 1", {}, "no range was heard"),
+        ("", {"preexec_fn": small_files}, "cannot write"),
+    ],
+)
+def test_a_failure_is_one_line_and_leaves_nothing(refused, tmp_path, radio, options, message):
+    (tmp_path / "site.toml").write_text(SHIPPED["office"].read_text() + f"[radio]\n{radio}")
+    assert message in refused("simulate", tmp_path / "site.toml", "-o", tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_demo_beats_least_squares_and_says_that_it_is_simulated(cli, tmp_path):
+    printed = cli("demo", cwd=tmp_path).stdout
+    plain, ours = (
+        float(re.search(rf"^{name} +(\S+)", printed, re.MULTILINE)[1]) for name in ("least squares", "firstpath")
+    )
+    assert ours < plain < 1
+    assert "data are simulated" in printed
+    assert "data are simulated" in (tmp_path / "firstpath-demo" / "report.html").read_text()
