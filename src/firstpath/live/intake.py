@@ -42,8 +42,8 @@ class Intake:
             return
         if self._timer:
             self._timer.cancel()
-        wait, loop = due - time.monotonic(), self.ledger.loop
-        self._timer = loop.call_later(wait, self.flush) if wait > 0 else loop.call_soon(self.flush)
+        # Even with no wait, a timer runs after the sockets are read, where the rest of an open round may lie.
+        self._timer = self.ledger.loop.call_later(max(due - time.monotonic(), 0), self.flush)
         self._timer_at = due
 
     def flush(self, everything: bool = False) -> None:
