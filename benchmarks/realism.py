@@ -115,7 +115,8 @@ def table(data):
                 ranges = classes(whole)[label]
                 within = [np.subtract(*np.percentile(errors(link), [84, 16])) / 2 for link in links(ranges)]
                 gap = "" if sources["real"].rx_power is None else spread(ranges.rx_power - ranges.fp_power, 1)
-                yield f"| {pair.name} | {label} | {source} | {spread(errors(ranges), 2)} | {spread(within, 3)} | {gap} |"
+                cells = (pair.name, label, source, spread(errors(ranges), 2), spread(within, 3), gap)
+                yield f"| {' | '.join(cells)} |"
 
 
 def _panels(columns, **options):

@@ -1,6 +1,10 @@
 import json
 import re
 import resource
+import subprocess
+import sys
+import time
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
@@ -59,3 +63,17 @@ def test_the_demo_beats_least_squares_and_says_that_it_is_simulated(cli, tmp_pat
     assert ours < plain < 1
     assert "data are simulated" in printed
     assert "data are simulated" in (tmp_path / "firstpath-demo" / "report.html").read_text()
+
+
+def test_the_live_demo_serves_the_offices_tag(tmp_path):
+    command = [sys.executable, "-m", "firstpath", "demo", "--live", "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=tmp_path) as demo:
+        try:
+            address = next(found[0] for line in demo.stderr if (found := re.search(r"http://127\S+", line)))
+            deadline = time.monotonic() + 120
+            while b'"T1"' not in urlopen(address + "api/tags", timeout=120).read():
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
+        finally:
+            demo.terminate()
+        assert "data are simulated" in demo.stderr.read()

@@ -89,3 +89,8 @@ def test_the_manual_lists_every_key_and_its_example_runs(load):
         key for section in sections for key in section.model_fields if not re.search(rf"[`\[]{key}[`\]]", page)
     ] == []
     assert len(simulate(load(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])).ranges) > 1000
+
+
+def test_the_manuals_python_example_runs(capsys):
+    exec(re.search(r"```python\n(.*?)```", DOCS.with_name("simulation.md").read_text(), re.DOTALL)[1], {})
+    assert int(capsys.readouterr().out.split()[0]) > 0

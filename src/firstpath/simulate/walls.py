@@ -24,6 +24,7 @@ TOP, THICKNESS, PERMITTIVITY, LOSS = range(4, 8)  # columns of a wall table, aft
 REFLECTIONS = 10  # the strongest are followed
 BENDS = 8  # paths around the edges of the walls in the way
 PATHS = 3 + REFLECTIONS + BENDS  # after the direct path, the floor's echo and the ceiling's
+_MOST_OBSTACLES = 24  # whose edges are tried, so that time stays linear in the walls
 _SLAB_PERMITTIVITY = 5.5  # of floor and ceiling
 _ROUGHNESS = 0.7  # share of a reflection's amplitude that stays mirror-like
 _CLEARANCE = 0.02
@@ -183,12 +184,15 @@ def _bend(
     walls: Array, start: tuple, end: tuple, ceiling: float, wavelength: float, extra: Array, amplitude: Array
 ) -> None:
     """Fill in the strongest knife-edge paths around the walls that block the direct one."""
-    direct, weakest = _distance(start, end), 0
+    direct, weakest, obstacles = _distance(start, end), 0, 0
     detours = np.full(BENDS, -1.0)
     for w in range(len(walls)):
         share = _crossing(walls, w, start, end)
         if share < 0:
             continue
+        obstacles += 1
+        if obstacles > _MOST_OBSTACLES:
+            break
         stopped = 1 - _slab(walls, w, start, end)[0]
         for which in range(3 if walls[w, TOP] < ceiling else 2):
             edge, clear = _edge(walls, w, which, share, start, end)

@@ -18,15 +18,19 @@ def command(
     live: Annotated[
         bool, typer.Option("--live", help="Show the office on the live map instead, until Ctrl-C.")
     ] = False,
+    port: Annotated[int | None, typer.Option("--port", min=0, max=65535, help="Of the live map; 0 picks one.")] = None,
 ) -> None:
     """Simulate an office, locate its tag, and compare with plain least squares."""
     from firstpath.cli.console import say
+    from firstpath.simulate.scenario import load_scenario
 
+    scenario = load_scenario(_SCENARIO)
+    height = scenario.tags[0].height
     if live:
         from firstpath.cli.commands.serve import command as serve
 
-        say("The data are simulated.")
-        serve([f"scenario:{_SCENARIO}"], loop=True)
+        listen = None if port is None else f"127.0.0.1:{port}"
+        serve([f"scenario:{_SCENARIO}?seed={seed}"], height=[str(height)], loop=True, listen=listen)
         return
 
     from firstpath.cli.simulated import TABLES, simulated_folder, write_tables
@@ -35,10 +39,7 @@ def command(
     from firstpath.formats.write import write_fixes
     from firstpath.pipeline.locate import locate
     from firstpath.simulate.run import simulate
-    from firstpath.simulate.scenario import load_scenario
 
-    scenario = load_scenario(_SCENARIO)
-    height = scenario.tags[0].height
     with simulated_folder(output, (*TABLES, "fixes.csv", "report.html"), scenario, seed) as (*tables, fixes, report):
         say("Simulating and locating. The first run also compiles, which takes longer.")
         office = simulate(scenario, seed)

@@ -53,7 +53,5 @@ def command(
             raise FirstpathError(
                 "no range was heard: check radio.power, radio.dropouts and that positions are in metres"
             )
-    tags = sum(tag.count for tag in plan.tags)
-    say(
-        f"{count:,} simulated ranges over {plan.duration:,.1f} s in {output}; tags: {tags}, anchors: {len(plan.anchors)}"
-    )
+    devices = f"tags: {sum(tag.count for tag in plan.tags)}, anchors: {len(plan.anchors)}"
+    say(f"{count:,} simulated ranges over {plan.duration:,.1f} s in {output}; {devices}")
