@@ -41,7 +41,7 @@ def run():
     with tempfile.TemporaryDirectory() as folder:
         seconds, _ = run_command("simulate", "office", "-o", Path(folder, "small"))
         yield Measurement("simulate the office, 9,600 ranges with CIRs", "command line", seconds, "s")
-        duration = 1.1e6 / load_scenario("warehouse", duration=1).total_ranges()  # over a million are heard
+        duration = 1.12e6 / load_scenario("warehouse", duration=1).total_ranges()  # over a million are heard
         seconds, megabytes = run_command("simulate", "warehouse", "--duration", duration, "-o", Path(folder, "large"))
         yield Measurement("simulate a million ranges with CIRs", "command line", seconds, "s", limit=60)
         yield Measurement("simulate a million ranges with CIRs, largest process", "command line", megabytes, "MB")
