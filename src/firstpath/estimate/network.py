@@ -8,7 +8,7 @@ Each spot is eliminated from the normal equations (a Schur complement), so time 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -80,7 +80,7 @@ def gather_spots(ranges: Ranges, positions: Array, heights: Array, limit: int) -
     time, anchor = ranges.time[order], ranges.anchor[order].astype(np.int64)
     spot = _number_spots(time, ranges.tag[order].astype(np.int64), anchor, len(ranges.anchors))
     starts = np.flatnonzero(np.diff(spot, prepend=-1))
-    middle = (starts + np.append(starts[1:], len(spot)) - 1) // 2
+    middle = (starts + np.append(starts, len(spot))[1:] - 1) // 2
     apart = np.abs(time - time[middle][spot])
     nearest = np.lexsort((apart, anchor, spot))
     rows = nearest[np.diff(spot[nearest] * len(ranges.anchors) + anchor[nearest], prepend=-1) != 0]
@@ -184,7 +184,7 @@ def _reduce(
     information, pull = np.zeros((size, size)), np.zeros(size)
     coupling, seen_in, touched = np.zeros((size, 3)), np.full(size, -1), np.empty(size, np.int64)
     for spot in range(len(positions)):
-        own, count, position = plus_diagonal(ZERO, 0.05), 0, vector(positions[spot])
+        own, count, position = plus_diagonal(ZERO, 1e-3), 0, vector(positions[spot])
         for sighting in sightings[bounds[spot] : bounds[spot + 1]]:
             residual, gradient = _compare(sighting, position, parameters)
             precision, at = sighting["weight"] * _precision(residual, noise), slots[sighting["anchor"]]
@@ -220,7 +220,13 @@ class Fit:
     spot_costs: Array  # (spots,) without their weights
     residuals: Array  # (n,) m
     cost: float  # negative log posterior
-    information: Array | None = None  # of the free parameters, in their order
+    information: Array = field(default_factory=lambda: np.empty((0, 0)))  # of the free parameters, in their order
+
+    def errors(self) -> Array:
+        """(n,) m: the residuals' sizes, enlarged by the share that fitting their spots has absorbed."""
+        return (
+            np.abs(self.residuals) * np.sqrt(np.diff(self.spots.bounds) / self.spots.redundancy())[self.spots.owners()]
+        )
 
 
 def settle(spots: Spots, parameters: Array, noise: float, *other_starts: Array) -> Fit:
@@ -304,12 +310,18 @@ def weigh(spots: Spots) -> Spots:
     return replace(spots, sightings=sightings)
 
 
-def centroids(spots: Spots, anchors: Array) -> Array:
+def _centroids(spots: Spots, anchors: Array) -> Array:
     """(spots, 3): a start that owes nothing to the fixes but their height, nearest the anchors that read closest."""
     weights, owners = 1 / (np.abs(spots.sightings["range"]) + 0.5) ** 2, spots.owners()
     heard = anchors[spots.sightings["anchor"]]
     sums = [np.bincount(owners, weights * heard[:, axis], len(spots)) for axis in (0, 1)]
     return np.column_stack([*(sums / np.bincount(owners, weights, len(spots))), spots.position[:, 2]])
+
+
+def restart(spots: Spots, parameters: Array, noise: float) -> Fit:
+    """Refit the spots from where they are and afresh, and keep the better of each."""
+    afresh = settle(replace(spots, position=_centroids(spots, parameters[:, :3])), parameters, max(noise, 0.5))
+    return settle(spots, parameters, noise, afresh.spots.position)
 
 
 def trilaterate(points: Array, distances: Array, start: Array, noise: float) -> tuple[Array, Array]:

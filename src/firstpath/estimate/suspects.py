@@ -15,10 +15,9 @@ from firstpath.estimate.network import (
     Fit,
     Spots,
     adjust,
-    centroids,
     gather_spots,
     parameters_at,
-    settle,
+    restart,
     trilaterate,
     weigh,
 )
@@ -81,12 +80,7 @@ def _refit(spots: Spots, parameters: Array, moved: int | None = None, vertically
     deviations[-1, OFFSET], means[-1, OFFSET] = 0.1, 0.0
     if moved is not None:
         deviations[moved, :3] = 5.0, 5.0, float(vertically)
-    return adjust(_restart(spots, parameters).spots, parameters, (means, deviations), NOISE, iterations=8)
-
-
-def _restart(spots: Spots, parameters: Array) -> Fit:
-    afresh = settle(replace(spots, position=centroids(spots, parameters[:, :3])), parameters, 5 * NOISE)
-    return settle(spots, parameters, NOISE, afresh.spots.position)
+    return adjust(restart(spots, parameters, NOISE).spots, parameters, (means, deviations), NOISE, iterations=8)
 
 
 def _best_story(listed: Fit, has_heights: bool) -> _Story | None:
@@ -122,13 +116,13 @@ def _agree(other: _Story, best: _Story, listed: Fit) -> bool:
         return False
     both, rows = best.fit.parameters.copy(), list(other.anchors)
     both[rows] = other.fit.parameters[rows]
-    return best.fit.cost - _restart(best.fit.spots, both).cost > 0.5 * (listed.cost - other.fit.cost)
+    return best.fit.cost - restart(best.fit.spots, both, NOISE).cost > 0.5 * (listed.cost - other.fit.cost)
 
 
 def _moved(listed: Fit, index: int, vertically: bool) -> _Story:
     spots, parameters = listed.spots, listed.parameters.copy()
     own = spots.sightings["anchor"] == index
-    without = _restart(spots.keep(~own), parameters).spots.position
+    without = restart(spots.keep(~own), parameters, NOISE).spots.position
     points = without[spots.owners()[own]] + spots.sightings["lever"][own]
     distances = spots.sightings["range"][own] - parameters[-1, OFFSET]
     parameters[index, :3] = trilaterate(points, distances, parameters[index, :3], NOISE)[0][0]
@@ -138,7 +132,7 @@ def _moved(listed: Fit, index: int, vertically: bool) -> _Story:
 def _swapped(listed: Fit, pair: tuple[int, int]) -> _Story:
     parameters = listed.parameters.copy()
     parameters[list(pair)] = parameters[list(pair[::-1])]
-    return _Story(pair, _restart(listed.spots, parameters))
+    return _Story(pair, restart(listed.spots, parameters, NOISE))
 
 
 def _is_sound(story: _Story, listed: Fit) -> bool:
@@ -146,7 +140,7 @@ def _is_sound(story: _Story, listed: Fit) -> bool:
     fit, index = story.fit, story.anchors[0]
     own, owners = np.isin(fit.spots.sightings["anchor"], story.anchors), fit.spots.owners()
     spare = fit.spots.redundancy()[owners]
-    errors = np.abs(fit.residuals) * np.sqrt(np.diff(fit.spots.bounds)[owners] / spare)  # the spots absorb a share
+    errors = fit.errors()
     if np.median(errors[own]) > GOOD_FIT or len(story.anchors) == 2:
         return bool(np.median(errors[own]) <= GOOD_FIT)
     now, before = (fit.spots.position[owners[own]] - one.parameters[index, :3] for one in (fit, listed))

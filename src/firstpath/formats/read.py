@@ -41,7 +41,11 @@ def _name_array(source: Any, layouts: Sequence[str]) -> dict[str, Array]:
 
 
 def _open(source: object, roles: Roles, needed: Sequence[str]) -> tuple[Table, dict[str, Column]]:
-    table = open_source(source, lambda names, below: find_columns(names, roles).keys() >= set(needed))
+    def is_header(names: list[str], below: list[str]) -> bool:
+        found = find_columns(names, roles)
+        return len(found) > 1 and found.keys() >= set(needed)
+
+    table = open_source(source, is_header)
     table = table or open_source(source, lambda names, below: len(names) > 1 and bool(find_columns(names, roles)))
     if table is None:
         raise FirstpathError(f"found no header row with the columns {', '.join(needed)}")
@@ -65,31 +69,45 @@ def read_anchors(source: object) -> Site:
     if isinstance(source, Site):
         return source
     with naming(source, "anchors"):
-        if _is_plain_array(source):
-            source = _name_array(source, ["x,y", "x,y,z", "anchor,x,y,z"])
-            source = {"anchor": np.arange(len(source["x"]))} | source
-        elif isinstance(source, Mapping) and "x" not in find_columns(list(map(str, source)), headers.ANCHOR_ROLES):
-            source = {"anchor": list(source)} | _name_array(list(source.values()), ["x,y", "x,y,z"])
-        table = parse(*_open(source, headers.ANCHOR_ROLES, ["anchor", "x", "y"]), ["anchor", "x", "y"], strict=["z"])
-        if table.skips.counts:
-            raise FirstpathError(f"cannot read every anchor: {next(iter(table.skips.named()))}")
-        ids, codes = table.ids["anchor"], table.values["anchor"]
-        if len(ids) > 1 and ids[-1].lower() in ("total", "sum", "average", "mean"):  # a spreadsheet's last row
-            ids = ids[:-1]
-        return _site(ids, codes[codes < len(ids)], table.numbers("x", "y", "z")[codes < len(ids)])
+        ids, positions = _anchor_rows(source, ["anchor", "x", "y"])
+        heightless = np.isnan(positions[:, 2])
+        if heightless.any() and not heightless.all():
+            raise FirstpathError(f"anchor {ids[heightless.argmax()]} has no z: give every anchor's height, or none")
+        return Site(ids, np.nan_to_num(positions), has_heights=not heightless.any())
 
 
-def _site(ids: tuple[str, ...], codes: Array, positions: Array) -> Site:
-    heightless = np.isnan(positions[:, 2])
-    if heightless.any() and not heightless.all():
-        raise FirstpathError(f"anchor {ids[codes[heightless][0]]} has no z: give every anchor's height, or none")
-    positions = np.nan_to_num(positions)
-    if np.abs(positions).max() > MAX_COORDINATE:
-        raise FirstpathError(f"a coordinate is larger than {MAX_COORDINATE:,.0f} m")
+def read_partial_anchors(source: object) -> tuple[tuple[str, ...], Array]:
+    """Ids and (n, 3) positions of anchors that are yet to be surveyed; NaN where a cell is blank."""
+    if isinstance(source, Site):
+        return source.anchors, source.positions * [1, 1, 1 if source.has_heights else np.nan]
+    with naming(source, "anchors"):
+        ids, positions = _anchor_rows(source, ["anchor"])
+        if (halved := np.isnan(positions[:, 0]) != np.isnan(positions[:, 1])).any():
+            raise FirstpathError(f"anchor {ids[halved.argmax()]} has only one of x and y")
+        if np.isnan(positions).all():
+            raise FirstpathError("there is no x, y or z for any anchor")
+        return ids, positions
+
+
+def _anchor_rows(source: object, needed: Sequence[str]) -> tuple[tuple[str, ...], Array]:
+    if _is_plain_array(source):
+        source = _name_array(source, ["x,y", "x,y,z", "anchor,x,y,z"])
+        source = {"anchor": np.arange(len(source["x"]))} | source
+    elif isinstance(source, Mapping) and len(find_columns(list(map(str, source)), headers.ANCHOR_ROLES)) < 2:
+        source = {"anchor": list(source)} | _name_array(list(source.values()), ["x,y", "x,y,z"])
+    table = parse(*_open(source, headers.ANCHOR_ROLES, needed), needed, strict=[a for a in "xyz" if a not in needed])
+    if table.skips.counts:
+        raise FirstpathError(f"cannot read every anchor: {next(iter(table.skips.named()))}")
+    ids, codes, positions = table.ids["anchor"], table.values["anchor"], table.numbers("x", "y", "z")
     unique = positions[np.unique(codes, return_index=True)[1]]
-    if len(differing := codes[(unique[codes] != positions).any(axis=1)]):
+    same = (unique[codes] == positions) | (np.isnan(positions) & np.isnan(unique[codes]))
+    if len(differing := codes[~same.all(axis=1)]):
         raise FirstpathError(f"anchor {ids[differing[0]]} is listed twice, at different positions")
-    return Site(ids, unique, has_heights=not heightless.any())
+    if len(ids) > 1 and ids[-1].lower() in ("total", "sum", "average", "mean"):  # a spreadsheet's last row
+        ids, unique = ids[:-1], unique[:-1]
+    if (np.abs(unique) > MAX_COORDINATE).any():
+        raise FirstpathError(f"a coordinate is larger than {MAX_COORDINATE:,.0f} m")
+    return ids, unique
 
 
 def read_truth(source: object, skipped: Counter[str] | None = None) -> Track:

@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from firstpath.cli import options
+
+
+def command(
+    logs: Annotated[list[Path], typer.Argument(metavar="RANGES...", help="Walks, ranges between anchors, or both.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="The anchors file to write.")] = Path("-"),
+    anchors: Annotated[
+        Path | None, typer.Option("--anchors", help="What is known: rough x,y and measured z. Cells may be blank.")
+    ] = None,
+    height: options.Heights = None,
+    side: options.Side = None,
+    within: Annotated[float, typer.Option(metavar="M", help="Typical error of the rough coordinates.")] = 0.5,
+    fixed: Annotated[list[str] | None, typer.Option(metavar="ID", help="An anchor that is exact (repeat).")] = None,
+    rough_heights: Annotated[bool, typer.Option("--rough-heights", help="The given z are guesses too.")] = False,
+    units: options.Units = None,
+    format: options.Format = None,
+) -> None:
+    """Find the anchors' coordinates from ranges between them or from a walk."""
+    from dataclasses import replace
+
+    from firstpath.cli.console import say
+    from firstpath.core.files import refuse_overwrite
+    from firstpath.deploy.survey import UNTIMED_RATE, survey
+    from firstpath.formats.read import read_ranges
+    from firstpath.formats.write import table_suffix, write_anchors
+
+    refuse_overwrite(output, [*logs, anchors])
+    table_suffix(output)
+    recordings = [read_ranges(log, units=units, format=format, rate=UNTIMED_RATE) for log in logs]
+    heights = options.parse_heights(height)
+    result = survey(
+        recordings, anchors, height=heights, side=side, within=within, fixed=fixed or (), rough_heights=rough_heights
+    )
+    site = replace(result.site, positions=result.site.positions.round(6) + 0.0)  # without negative zeros
+    write_anchors(output, site, {name: column.round(3) for name, column in result.deviation_columns().items()})
+    say(str(result))
