@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from devices import boards
@@ -47,6 +49,19 @@ def test_a_garbled_coordinate_moves_no_anchor_but_a_lasting_change_does():
     assert moved.site.positions[2, 1] == 6.0
     assert len(moved.ranges) == 36
     assert list(moved.skipped.values()) == [4]
+
+
+def test_les_and_lec_together_count_once():
+    recording = read("".join(form(step, distances(step)) for step in range(5) for form in (boards.les, boards.lec)))
+    assert (len(recording.ranges), recording.skipped) == (20, {REPEATED: 5})
+
+
+@pytest.mark.parametrize("number", [b"1e999", b"NaN", b"9" * 350])
+@pytest.mark.parametrize("name", ["dwm3001_json", "mauwb_first", "json_rounds"])
+def test_a_number_that_is_not_finite_spoils_only_its_record(name, number):
+    board = BOARDS[name]
+    recording = read(re.sub(rb"5\.?76", number, board.record(0), count=1) + board.record(1))
+    assert (len(recording.ranges), recording.skipped) == (4, {GARBLED: 1})
 
 
 def test_unconfigured_anchors_give_no_site():

@@ -8,6 +8,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from firstpath.formats.write import write_anchors
+from firstpath.simulate.run import simulate
+
 TOKEN = "a long enough secret;"
 PATHS = ("/", "/static/main.js", "/api/site", "/api/tags", "/api/status", "/health", "/metrics")
 
@@ -39,6 +42,16 @@ def test_json_websocket_and_metrics(serve_udp):
     assert samples["firstpath_fixes_total",] == 41
     assert samples["firstpath_skipped_total", 'not in the anchors file (anchor x"})'] == 1
     service.stop()
+
+
+def test_a_misplaced_anchor_shows_in_the_anchors_health(serve, tmp_path):
+    site = simulate("office").site
+    site.positions[2, 1] += 3
+    write_anchors(tmp_path / "anchors.csv", site)
+    service = serve("scenario:office", "--anchors", tmp_path / "anchors.csv", "--height", 1.2, "--speed", 80, "--loop")
+    status = until(lambda: (now := service.status())["anchors"][2]["health"] == "suspect" and now, 90)
+    assert any("A3" in finding for finding in status["findings"])
+    service.said("note: .*A3")
 
 
 def test_host_and_origin_are_checked(serve_udp):

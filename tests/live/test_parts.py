@@ -4,14 +4,17 @@ import asyncio
 import threading
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from firstpath.core.errors import FirstpathError
+from firstpath.core.types import Fixes
 from firstpath.formats.devices.rounds import Round
+from firstpath.formats.write import fixes_table, json_lines_bytes
 from firstpath.live.addresses import parse_address
 from firstpath.live.assemble import HOLD, Assembler
 from firstpath.live.ledger import Ledger
-from firstpath.live.sinks.base import Writer
+from firstpath.live.sinks.base import Batch, Writer
 
 
 def part(time, anchors, tag="t"):
@@ -97,3 +100,14 @@ def test_a_bad_address_is_refused_without_being_quoted(text):
     with pytest.raises(FirstpathError) as error:
         parse_address(text)
     assert "secret" not in str(error.value)
+
+
+def test_a_batchs_rows_are_those_of_the_fixes_table():
+    numbers = np.arange(26.0).reshape(2, 13)
+    for missing in (3.5, np.nan):
+        numbers[1, 1:4] = missing
+        time, position, velocity, covariance, residual, _ = np.split(numbers, [1, 4, 7, 11, 12], axis=1)
+        tag, anchors, status = np.int32([1, 0]), np.int32([4, 2]), np.uint8([2, 4])
+        fixes = Fixes(time[:, 0], tag, position, velocity, covariance, anchors, residual[:, 0], status, ("a", "b"))
+        assert Batch(fixes).messages == json_lines_bytes(fixes_table(fixes)).splitlines()
+        assert Batch(fixes).rows == fixes_table(fixes).to_pylist()

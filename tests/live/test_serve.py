@@ -135,6 +135,13 @@ def test_udp_in_and_out_and_silent_tags_expire(serve_udp, receiver):
     service.stop()
 
 
+def test_one_host_may_send_several_dialects(serve_udp):
+    service = serve_udp()
+    service.send(b"hello", BOARDS["lec"].record(0), json_round(0), b"\xff\x00", BOARDS["lec"].record(1), json_round(1))
+    service.await_fixes(4)
+    assert service.status()["skipped"] == {"message without ranges": 1, "cut or garbled record": 2}
+
+
 def test_datagrams_that_find_no_room_are_counted(serve_udp):
     service = serve_udp()
     service.port("udp")

@@ -1,6 +1,7 @@
 """One sender's bytes to rounds, in a dialect that is named or else recognised on the fly."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 from firstpath.core.types import UNNAMED_TAG
@@ -63,16 +64,26 @@ class Decoder:
     def feed(self, data: bytes, arrival: float, message: bool) -> list[Round]:
         """Parse what one read gave. A `message`, such as a datagram, holds whole records."""
         if self.parser:
-            return self.parser.feed(data, arrival if self._timed else None, final=message)
+            rounds = self.parser.feed(data, arrival if self._timed else None, final=message)
+            # Messages under one name may come from several programs, each with its own dialect.
+            if rounds or not message:
+                return rounds
         self._reads += 1
         if self._reads == 1 and not message and len(data) >= STORED_LOG_BYTES:
             self._timed = False
         for parser in self._candidates:
-            if rounds := parser.feed(data, arrival if self._timed else None, final=message):
-                self._ledger.skipped.update(parser.skipped)
-                self.parser, parser.skipped, self._candidates = parser, self._ledger.skipped, []
+            if parser is not self.parser and (
+                rounds := parser.feed(data, arrival if self._timed else None, final=message)
+            ):
+                if self.parser:
+                    self.parser.skipped = Counter()
+                elif not message:
+                    self._ledger.skipped.update(parser.skipped)
+                self.parser, parser.skipped = parser, self._ledger.skipped
                 self._ledger.say_once(f"{self._decoding.label}: reading {parser.name}")
                 return rounds
+        if self.parser:
+            return []
         if message and data:
             self._ledger.skipped["message without ranges"] += 1
         if self._reads % PATIENCE == 0:
@@ -90,7 +101,8 @@ class Decoder:
         """The end of a sentence about a sender that has given no range."""
         for reason in (NO_RANGES, NO_ANSWER, GARBLED):
             for parser in self._candidates:
-                if parser.skipped[reason] and (reason != GARBLED or parser.name != "linktrack"):
+                # To those two, all that is not theirs looks garbled.
+                if parser.skipped[reason] and (reason != GARBLED or parser.name not in ("linktrack", "jsonl")):
                     return why_no_ranges(parser)
         return "holds no ranges in a known dialect (on a serial port, check the baud rate)"
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Height, Ranges, Site
 from firstpath.estimate.layout import Side
+from firstpath.formats.devices.rounds import Round, to_ranges
 from firstpath.live.ledger import Ledger
 from firstpath.live.scene import Scene
 from firstpath.live.sinks.base import Batch, Sink
@@ -33,11 +35,12 @@ class Tracking:
     def warm_up(self, site: Site | None) -> None:
         """Check the options and load the compiled code, so that the first real round does not wait for it."""
         site = site or _TRIAL_SITE
-        tracker, heard = self.start(site), np.arange(min(len(site.anchors), 8), dtype=np.int32)
-        distances = np.linalg.norm(site.positions[heard] - site.positions[heard].mean(axis=0), axis=1)
-        for step in range(3):
-            times = np.full(len(heard), step / 10)
-            tracker.update(Ranges(times, np.zeros_like(heard), heard, distances, ("t",), site.anchors))
+        tracker, heard = self.start(site), site.positions[:8]
+        distances = np.linalg.norm(heard - heard.mean(axis=0), axis=1)
+        for step in range(40):  # enough for a summary, and out of order, as live batches are
+            rounds = [Round(step / 10 - lag, str(lag), list(site.anchors[:8]), distances.tolist()) for lag in (0, 0.01)]
+            with suppress(FirstpathError):  # these ranges are made up, so a model or a check may refuse them
+                tracker.update(to_ranges(rounds[: 1 + step % 2]))
         tracker.summary()
 
 

@@ -91,12 +91,13 @@ class Inlet:
     ) -> None:
         decoder = self.decoder(key, name)
         if rounds := decoder.feed(data, arrival or time.time(), message):
-            self.dialect = decoder.parser and decoder.parser.name
+            self.dialect = decoder.parser.name if decoder.parser else None
             self._intake.add(rounds)
 
     def end(self, key: object = None) -> None:
         if decoder := self._decoders.pop(key, None):
             self._intake.add(decoder.finish())
+        self.dialect = self._decoding.format
 
     def post(self, data: bytes | None, key: object = None, name: str | None = None, *, message: bool = False) -> None:
         """`feed`, or `end` for None, from another thread. Bytes that find no room are counted."""

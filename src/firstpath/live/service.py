@@ -145,6 +145,8 @@ def _sink(address: Address, settings: Settings, ledger: Ledger) -> Sink:
             return StreamSink(".jsonl" if address.path == "jsonl" else ".csv", ledger)
         case "file", name:
             path = Path(name)
+            if path.is_fifo():
+                raise FirstpathError(f"{path} is a pipe: use --to - and redirect standard output to it")
             if path.is_file() and not all(map(_is_replay, settings.sources)):
                 raise FirstpathError(f"{path} exists, and live data cannot be had again: choose another name")
             return GrowingFileSink(path, ledger) if grows(path) and not path.exists() else WholeFileSink(path, ledger)
@@ -230,4 +232,4 @@ async def _keep_house(intake: Intake, monitor: Monitor, expiry: float) -> None:
         before = time.monotonic() - expiry
         intake.expire(before)
         intake.engine.scene.expire(before)
-        await monitor.refresh()
+        monitor.refresh()

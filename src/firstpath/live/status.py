@@ -12,8 +12,8 @@ from firstpath.live.ledger import Ledger
 from firstpath.pipeline.summary import BROKEN_SHARE, Summary
 
 SILENT_AFTER = 10.0  # s
-HEALTH_WINDOW = 30  # summaries, about a second apart, over which the share of rejected ranges is taken
-SUMMARY_SHARE = 0.03  # of the service's time that looking for misplaced anchors may take
+HEALTH_WINDOW = 30.0  # s over which the share of rejected ranges is taken
+SUMMARY_SHARE = 0.005  # of the service's time, and so of the fixes, that looking for misplaced anchors may hold up
 REMINDER = 60.0  # s between messages about dropped data
 
 
@@ -21,19 +21,22 @@ class Monitor:
     def __init__(self, engine: Engine, ledger: Ledger) -> None:
         self._engine, self._ledger = engine, ledger
         self._started = time.monotonic()
-        self._summaries = deque([engine.tracker.summary()], HEALTH_WINDOW)
+        self._summaries = deque([(self._started, engine.tracker.summary())])
         self._due = self._reminded = -math.inf
         self._summarised = 0  # ranges
         self._dropped: dict[str, int] = {}
         self._told: set[object] = set()
 
-    async def refresh(self) -> None:
+    def refresh(self) -> None:
         """Take a new summary if there is news and time for it, and tell the user what has come up."""
         now = time.monotonic()
         if now >= self._due and self._ledger.ranges > self._summarised:
             self._summarised = self._ledger.ranges
-            self._summaries.append(summary := self._engine.tracker.summary())
-            self._due = now + (time.monotonic() - now) / SUMMARY_SHARE
+            spent = time.thread_time()
+            self._summaries.append((now, summary := self._engine.tracker.summary()))
+            self._due = now + min((time.thread_time() - spent) / SUMMARY_SHARE, 60.0)
+            while self._summaries[1][0] < now - HEALTH_WINDOW:
+                self._summaries.popleft()
             for finding in summary.findings:
                 if (gist := re.sub(r"[-+]?\d+\.\d+|\d+%", "", finding)) not in self._told and len(self._told) < 1000:
                     self._told.add(gist)
@@ -43,7 +46,7 @@ class Monitor:
             self._say_dropped()
 
     def status(self) -> dict[str, Any]:
-        ledger, summary = self._ledger, self._summaries[-1]
+        ledger, summary = self._ledger, self._summaries[-1][1]
         return {
             "uptime": round(time.monotonic() - self._started, 3),
             "ranges": ledger.ranges,
@@ -57,7 +60,7 @@ class Monitor:
         }
 
     def _anchors(self, summary: Summary) -> list[dict[str, Any]]:
-        now, earlier = time.monotonic(), {anchor.anchor: anchor for anchor in self._summaries[0].anchors}
+        now, earlier = time.monotonic(), {anchor.anchor: anchor for anchor in self._summaries[0][1].anchors}
         suspects = {name for suspect in summary.suspects for name in suspect.anchors}
         described = []
         for anchor in summary.anchors:

@@ -30,7 +30,7 @@ def command(
     from firstpath.formats.read import read_ranges
     from firstpath.formats.write import table_suffix, write_anchors, write_ranges
 
-    for path in filter(None, (output, anchors_out)):
+    for path in [output, str(anchors_out)] if anchors_out else [output]:
         table_suffix(path)
         refuse_overwrite(path, [log])
     if anchors_out and anchors_out.resolve() == Path(output).resolve():

@@ -1,6 +1,7 @@
 """The arduino-dw1000 library's example sketches, and Makerfabs' `links` JSON built on it."""
 
 import re
+from typing import ClassVar
 
 from firstpath.formats.devices.parser import NO_RANGES, LineParser
 
@@ -22,7 +23,7 @@ class Arduino(LineParser):
     """One range per line, with no round marker: a round ends when an anchor comes up again."""
 
     name = "arduino"
-    marks = (b"ange:", b"P=")
+    marks: ClassVar[tuple[bytes, ...]] = (b"ange:", b"P=")
 
     def parse_line(self, line: str) -> None:
         if found := _RANGE.search(line):

@@ -28,7 +28,7 @@ class DecaRanging(LineParser):
     """One link. A range takes the time, diagnostics and CIR of the last reception before it: the final message."""
 
     name = "decaranging"
-    marks = (b"ToF:", b"RX OK WInd")
+    marks = (b"ToF:", b"Accum Len")
 
     def __init__(self, rate: float | None = None) -> None:
         super().__init__(rate)

@@ -2,7 +2,7 @@
 
 import re
 
-from firstpath.formats.devices.parser import NO_RANGES, LineParser
+from firstpath.formats.devices.parser import NO_RANGES, REPEATED, LineParser
 
 _NUMBER = r"-?\d{1,7}(?:\.\d{1,6})?"
 _ID = r"[0-9A-F]{4}"
@@ -23,11 +23,13 @@ class Dwm1001(LineParser):
     name = "dwm1001"
     marks = (b"DIST,", b"]=", b"POS,", b",x")
 
+    _last: tuple[str, object] = ("", None)  # the form and the items of the record before
+
     def parse_line(self, line: str) -> None:
         if (start := line.rfind("DIST,")) >= 0:  # the last one, in case a cut line runs into a whole one
-            self._finish(self._lec(line[start:].rstrip(',"')), line[:start])
+            self._finish("lec", self._lec(line[start:].rstrip(',"')), line[:start])
         elif found := _LES_START.search(line):
-            self._finish(self._les(line[found.start() :].rstrip('"')), line[: found.start()])
+            self._finish("les", self._les(line[found.start() :].rstrip('"')), line[: found.start()])
         elif _POSITION.search(line):
             self.skipped[NO_RANGES] += 1
         elif ",AN" in line or "le_us=" in line or re.search(rf"{_ID}\[-?\d", line):
@@ -53,11 +55,14 @@ class Dwm1001(LineParser):
             end = item.end()
         return items if _LES_END.match(text, end) else None
 
-    def _finish(self, items: list[tuple[str, ...]] | None, prefix: str) -> None:
+    def _finish(self, form: str, items: list[tuple[str, ...]] | None, prefix: str) -> None:
         anchors = [item[0].upper() for item in items or ()]
         if items is None or len(set(anchors)) < len(anchors):
             self.garbled()
             return
-        if self.emit(None, anchors, [float(item[4]) for item in items], prefix=prefix):
+        last, self._last = self._last, (form, items)
+        if last[0] != form and last[1] == items:  # with both streams switched on, each round is printed twice
+            self.skipped[REPEATED] += 1
+        elif self.emit(None, anchors, [float(item[4]) for item in items], prefix=prefix):
             for anchor, (_, x, y, z, _) in zip(anchors, items, strict=True):
                 self.layout.see(anchor, (float(x), float(y), float(z)))

@@ -1,6 +1,7 @@
 """Qorvo DWM3001CDK's command-line firmware: JSON blocks (SDK 1.0) and SESSION_INFO_NTF records (SDK 1.1)."""
 
 import json
+import operator
 import re
 from typing import Any
 
@@ -83,5 +84,7 @@ class Dwm3001(LineParser):
         # The block's RSSI_dBm belongs to no one responder, so it is not kept.
         good = [result for result in block["results"] if result["Status"].lower() == "ok"]
         anchors = [f"{int(result['Addr'], 16):04X}" for result in good]
-        ranges = [result["D_cm"] / 100 for result in good]
+        ranges = [operator.index(result["D_cm"]) / 100 for result in good]
+        if any(len(anchor) > 16 for anchor in anchors):
+            raise ValueError(anchors)
         self.emit(None, anchors, ranges, prefix=prefix, counter=int(block["Block"]))

@@ -76,10 +76,7 @@ class JsonLines(LineParser):
         try:
             self._row(from_json(brace + rest), rest.encode(), prefix or " ")
         except ValueError:
-            if _POSITION.search(line):
-                self.skipped[NO_RANGES] += 1
-            elif brace or "}" in line:
-                self.garbled()
+            self.skipped[NO_RANGES if _POSITION.search(line) else GARBLED] += 1
 
     def _join(self, row: dict[str, Any]) -> bool:
         """The live service's hot path: a row of the same round as the row before joins it with few checks."""

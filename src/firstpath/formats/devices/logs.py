@@ -67,6 +67,8 @@ def detect(head: bytes) -> str | None:
         rejected = parser.skipped[NO_RANGES] + parser.skipped[NO_ANSWER]
         if isinstance(parser, LinkTrack):  # any binary file holds a few frames by chance
             likely = parser.framed_bytes > len(head) / 4
+        elif isinstance(parser, DecaRanging):  # accumulators may fill the whole head
+            likely = rows > 0 or b"Accum Len" in head
         elif isinstance(parser, JsonLines):
             likely = not parser.plain_rows and (rows > 0 or parser.skipped[NO_RANGES] > 0)
         else:

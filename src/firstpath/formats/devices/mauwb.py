@@ -11,7 +11,10 @@ _BRIDGE = re.compile(r'\{"id": ?(\d{1,5}), ?"range": ?\[(-?\d{1,7}(?:, ?-?\d{1,7
 
 
 def _numbers(listed: str) -> list[float]:
-    return [float(item) for item in listed.strip("()").split(",")]
+    numbers = [float(item) for item in listed.strip("()").split(",")]
+    if max(map(abs, numbers)) > 2**32:
+        raise ValueError(listed)
+    return numbers
 
 
 class Mauwb(LineParser):

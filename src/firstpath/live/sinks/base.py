@@ -1,5 +1,6 @@
 """What the sinks share: a batch of fixes that is formatted at most once, and a writer thread with a bounded queue."""
 
+import math
 import threading
 import time
 from collections.abc import Sized
@@ -7,15 +8,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
 from pydantic_core import to_json
 
-from firstpath.core.types import Fixes
-from firstpath.formats.write import fixes_table
+from firstpath.core.types import Fixes, Status
 from firstpath.live.ledger import Ledger
 
 MAX_QUEUED_ROWS = 200_000
 MAX_QUEUED_BATCHES = 20_000
 Item = TypeVar("Item", bound=Sized)
+_COLUMNS: tuple[str, ...] = ("time", "tag", "x", "y", "z", "vx", "vy", "vz", "cov_xx", "cov_xy", "cov_yy", "cov_zz")
+_COLUMNS += ("anchors", "residual", "status")
+_STATUSES = [status.name.lower() for status in Status]
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,15 @@ class Batch:
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
-        """The fixes table's rows; a missing number is None."""
-        return fixes_table(self.fixes).to_pylist()
+        """The fixes table's rows, with None for a missing number. Going through Arrow would add 0.4 ms a batch."""
+        fixes = self.fixes
+        columns = np.concatenate([fixes.position, fixes.velocity, fixes.covariance, fixes.residual[:, None]], axis=1)
+        numbers = np.where(np.isnan(columns), None, columns) if math.isnan(columns.sum()) else columns  # type: ignore[call-overload]
+        others = (column.tolist() for column in (fixes.time, fixes.tag, fixes.anchors, fixes.status))
+        return [
+            dict(zip(_COLUMNS, (time, fixes.tags[tag], *row[:-1], anchors, row[-1], _STATUSES[status]), strict=True))
+            for row, time, tag, anchors, status in zip(numbers.tolist(), *others, strict=True)
+        ]
 
     @cached_property
     def messages(self) -> list[bytes]:

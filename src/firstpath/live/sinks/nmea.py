@@ -95,7 +95,7 @@ def sentences(fix: Mapping[str, Any], origin: Origin, unix_time: float) -> bytes
     # Autopilots judge a fix by HDOP, and accept up to about 1.4: here that is 0.7 m of horizontal error.
     dilution = min(max(2 * math.hypot(major, minor), 0.5), 99.9)
     quality, altitude = _QUALITY.get(fix["status"], 0), origin.altitude + (fix["z"] or 0.0)
-    state, mode = {1: "AA", 6: "VE", 0: "VN"}[quality]  # type: ignore[misc]
+    state, mode = {1: ("A", "A"), 6: ("V", "E"), 0: ("V", "N")}[quality]
     errors = (fix["residual"] or 0.0, major, minor, math.degrees(math.atan2(*axes[:, 1])) % 180, north_sd, east_sd)
     return (
         _sentence("GPGGA", clock, place, quality, SATELLITES, f"{dilution:.1f}", f"{altitude:.2f}", "M,0.0,M,,")

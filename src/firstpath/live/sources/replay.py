@@ -87,7 +87,7 @@ class ReplaySource:
             self._ledger.say(f"Playing {self._replay.label}. The data are simulated.")
         shift = 0.0
         while True:
-            blocks, times, tags = self._replay.blocks(), [], set[str]()
+            blocks, times, tags = self._replay.blocks(), list[float](), set[str]()
             while (block := await asyncio.to_thread(next, blocks, None)) is not None:
                 if len(block):
                     times = [*(times[:1] or block.time[:1]), block.time[-1]]

@@ -46,7 +46,7 @@ export class SiteMap {
   fit() {
     const [left, bottom, right, top] = this.state.bounds;
     if (left > right) return;
-    const margin = Math.min(110, this.width / 7, this.height / 4);
+    const margin = Math.min(130, this.width / 5, this.height / 4);
     this.scale = Math.min((this.width - margin) / Math.max(right - left, 2), (this.height - margin) / Math.max(top - bottom, 2));
     [this.x, this.y] = [(left + right) / 2, (bottom + top) / 2];
   }
@@ -171,7 +171,10 @@ export class SiteMap {
     Object.assign(pen, { fillStyle: this.colours[grade], strokeStyle: this.colours.floor, lineWidth: 4 });
     pen.stroke();
     pen.fill();
-    if (this.state.anchors.size <= MOST_LABELS || this.scale > 15) this.label(anchor, left + 11, top + 12, this.colours.text, "12px");
+    if (this.state.anchors.size > MOST_LABELS && this.scale < 15) return;
+    // Anchors mostly stand along the walls, where there is room on the outside.
+    const [, bottom, , highest] = this.state.bounds;
+    this.label(anchor, left - 8, top + (y < (bottom + highest) / 2 ? 23 : -14), this.colours.text, "12px");
   }
 
   drawTag({ fix, colour }, labelled) {
