@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -236,11 +237,28 @@ def test_decaranging_takes_the_final_message_and_survives_failures():
     assert sum(recording.skipped.values()) == 2
 
 
+def test_a_log_saved_by_powershell():
+    log = BOARDS["les"].log()
+    assert rows(read(log.decode().encode("utf-16")).ranges) == rows(read(log).ranges)
+
+
+def test_json_times_restart_but_one_stray_row_shifts_nothing():
+    times = [50, 51, 20, 52, None, 1, 2, 3, 4]
+    log = (
+        "".join(f'[{{"time": {json.dumps(time)}, "ranges": {{"A": 2}}}}]\n' for time in times) + '{"ranges": {"A": 2}}'
+    )
+    recording = read(log)
+    assert recording.ranges.time[:3].tolist() == [50, 51, 52]
+    assert recording.ranges.time[-1] - recording.ranges.time[-2] == pytest.approx(1)
+    assert np.all(np.diff(recording.ranges.time) > 0)
+    assert recording.skipped[GARBLED] == 2
+
+
 def test_json_lines_forms():
     log = (
         b'{"Time": "2025-06-01T12:00:00.5Z", "tag": 7, "anchor": 12, "range_mm": 1500, "note": "x"}\n'
         b'{"time": 1748779200.5, "tag": 7, "anchor": "0040", "range": null}\n'
-        b'{"time": 1748779201, "tag": "7", "anchor": "0040", "range": 2, "cir": [1, 5, 2], "first_path": 0.5}\n'
+        b'{"time": 1748779201000, "tag": "7", "anchor": "0040", "range": 2, "cir": [1, 5, 2], "first_path": 0.5}\n'
         b'{"time": 1748779202, "tag": "7", "anchor": "0040", "range": NaN}\n'
         b'{"time": 1748779202, "tag": ["7"], "anchor": "0040", "range": 2}\n'
     )

@@ -13,7 +13,7 @@ from firstpath.formats.devices.stamps import read_stamp
 
 _POSITION = re.compile(r'"position": ?\{"x".{0,200}"quality"|"tagId".{0,200}"success"')  # DWM1001 gateway; Pozyx
 _UNITS = {"range": 1, "range_m": 1, "range_cm": 100, "range_mm": 1000}
-_LATEST_TIME = 1e11  # s; Unix milliseconds lie beyond it
+_LATEST_TIME = 1e11  # s; larger numbers are Unix milliseconds
 
 
 def _id(value: object) -> str:
@@ -32,9 +32,9 @@ def _number(value: Any) -> float:
 
 def _seconds(value: object) -> float:
     stamp = read_stamp(value) if isinstance(value, str) and ":" in value else None
-    if abs(seconds := stamp.seconds if stamp else _number(value)) > _LATEST_TIME:
+    if abs(seconds := stamp.seconds if stamp else _number(value)) > 1000 * _LATEST_TIME:
         raise ValueError(value)
-    return seconds
+    return seconds / 1000 if seconds > _LATEST_TIME else seconds
 
 
 def _extra(name: str, value: Any) -> Any:
@@ -65,7 +65,10 @@ class JsonLines(LineParser):
                 row = from_json(line) if len(line) <= MAX_LINE_BYTES else None
             except ValueError:
                 row = None
-            if type(row) is not dict:
+            if type(row) is list and row and all(type(item) is dict for item in row):
+                for item in row:
+                    self._row(item, line[:1000], "")
+            elif type(row) is not dict:
                 super().parse_lines([line])
             elif not self._join(row):
                 self._row(row, line, "")
@@ -102,7 +105,7 @@ class JsonLines(LineParser):
         row = {key.lower(): value for key, value in given.items()}
         try:
             tag = self.own_tag if row.get("tag") is None else _id(row["tag"])
-            time = None if row.get("time") is None else _seconds(row["time"])
+            time = _seconds(row["time"]) if "time" in row or self.timeline.states_times(tag) else None
             extras = {}
             if "ranges" in row:
                 heard = {_id(anchor): _number(value) for anchor, value in row["ranges"].items() if value is not None}

@@ -55,11 +55,15 @@ class Timeline:
         recent.append((mark, content))
         return False
 
+    def states_times(self, tag: str) -> bool:
+        return tag in self._tags and self._tags[tag].newest is not None
+
     def stated(self, tag: str, seconds: float) -> float | None:
         """A time that a sender states, with restarts undone. None for a row that is, so far, only very late."""
-        if seconds > UNIX_TIMES:
-            return seconds
         state = self._state(tag)
+        if seconds > UNIX_TIMES:
+            state.newest = seconds
+            return seconds
         if state.newest is not None and seconds < state.newest - LATE:
             if seconds not in state.behind:
                 state.behind.append(seconds)

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, combinations
 from pathlib import Path
 
 import numpy as np
@@ -59,9 +59,10 @@ def load_scenario(address: Address) -> Replay:
 def load_files(paths: list[str], units: str | None, format: str | None, rate: float | None) -> Replay:
     """Several files play together, merged by time."""
     recordings = [read_ranges(path, units=units, format=format, rate=rate) for path in paths]
-    owners = Counter((r.ranges.tags[0], r.ranges.time.min()) for r in recordings if len(r.ranges.tags) == 1)
-    if max(owners.values(), default=0) > 1:
-        raise FirstpathError("two logs have the same tag id and start: name each tag with `convert --tag-id`")
+    for one, other in combinations([recording.ranges for recording in recordings], 2):
+        at_once = one.time.min() <= other.time.max() and other.time.min() <= one.time.max()
+        if at_once and set(one.tags) & set(other.tags) and set(one.anchors) & set(other.anchors):
+            raise FirstpathError("two files have the same tag at the same times: play one, or use `convert --tag-id`")
     ranges = Ranges.concatenate([recording.ranges for recording in recordings])
     ranges = ranges.take(np.argsort(ranges.time, kind="stable"))
     sites = [recording.site for recording in recordings if recording.site]
