@@ -1,13 +1,18 @@
 """Messages and progress, on standard error so that standard output stays data."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 
 def say(message: str) -> None:
     """Print lines as plain text. Ids come from users' files, so control characters are not passed on."""
     print("".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in message), file=sys.stderr)
+
+
+def say_skipped(skipped: Mapping[str, int]) -> None:
+    for reason, count in skipped.items():
+        say(f"skipped {count:,} {reason}")
 
 
 @contextmanager

@@ -8,6 +8,9 @@ import typer
 from firstpath.core.errors import FirstpathError
 
 Anchors = Annotated[Path | None, typer.Option("--anchors", help="Table of anchor,x,y and optionally z, in metres.")]
+Truth = Annotated[
+    list[Path] | None, typer.Option("--truth", help="Table of time,x,y and optionally tag, z; repeat for each run.")
+]
 Heights = Annotated[
     list[str] | None,
     typer.Option("--height", metavar="[TAG=]M", help="The tags' known height, or one tag's (repeat). Without it: 3D."),

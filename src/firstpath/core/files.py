@@ -14,14 +14,11 @@ PathLike = str | os.PathLike[str]
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path, with the same extension, that replaces `path` only if the block succeeds."""
-    if Path(path).is_dir():
-        raise FirstpathError(f"cannot write {path}: it is a folder")
+    _check_target(path)
     if Path(path).exists() and not Path(path).is_file():
         yield Path(path)  # a device or a pipe, such as /dev/null, must not be replaced
         return
     target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FirstpathError(f"cannot write {path}: its folder does not exist")
     temporary = target.with_name(f".{secrets.token_hex(6)}{target.suffix}")
     try:
         yield temporary
@@ -33,6 +30,19 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     finally:
         if temporary.exists():
             temporary.unlink()
+
+
+def check_output(output: PathLike, inputs: Iterable[PathLike | None]) -> None:
+    """Fail before a long job, rather than after it, if its output could not be written."""
+    refuse_overwrite(output, inputs)
+    _check_target(output)
+
+
+def _check_target(path: PathLike) -> None:
+    if Path(path).is_dir():
+        raise FirstpathError(f"cannot write {path}: it is a folder")
+    if not Path(path).resolve().parent.is_dir():
+        raise FirstpathError(f"cannot write {path}: its folder does not exist")
 
 
 def refuse_overwrite(output: PathLike | None, inputs: Iterable[PathLike | None]) -> None:

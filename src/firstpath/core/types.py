@@ -151,6 +151,22 @@ class ErrorMixture(Rows):
         """(n,) m."""
         return np.sum(self.weights * self.means, axis=1)
 
+    def core(self) -> Array:
+        """(n,) m, the means weighted by precision: where the error lies unless it is in a tail."""
+        precisions = self.weights / self.deviations**2
+        return np.sum(precisions * self.means, axis=1) / np.sum(precisions, axis=1)
+
+    def median(self) -> Array:
+        """(n,) m, the guess with the least mean absolute error."""
+        from scipy.special import ndtr
+
+        low, high = self.means.min(axis=1), self.means.max(axis=1)
+        for _ in range(14):
+            middle = (low + high) / 2
+            below = np.einsum("nk,nk->n", self.weights, ndtr((middle[:, None] - self.means) / self.deviations)) < 0.5
+            low, high = np.where(below, middle, low), np.where(below, high, middle)
+        return (low + high) / 2
+
     def deviation(self) -> Array:
         """(n,) m."""
         spread = self.deviations**2 + (self.means - self.mean()[:, None]) ** 2

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.tracks import group_rows, positions_at, tag_heights
+from firstpath.core.tracks import STILL_WITHIN, group_rows, positions_at, tag_heights
 from firstpath.core.types import Array, Height, Ranges, Site, Track
 from firstpath.estimate.layout import Side
 from firstpath.estimate.rounds import round_bounds
@@ -97,6 +97,8 @@ def _label(ranges: Ranges, site: Site, truth: Track, height: Height, side: Side)
         return position
 
     sample = np.unique(np.random.default_rng(0).integers(len(ranges), size=LAG_SAMPLE))
+    inner = np.isfinite(where(sample, -NEAR_LAG)[:, 0] + where(sample, NEAR_LAG)[:, 0])
+    sample = sample[inner] if inner.mean() > 0.5 else sample  # so that small offsets are compared on the same rows
     by_anchor = [rows for _, rows in group_rows(ranges.anchor[sample])]
 
     def scatter(offset: float) -> float:
@@ -111,7 +113,8 @@ def _label(ranges: Ranges, site: Site, truth: Track, height: Height, side: Side)
 
     covered = min(np.ptp(truth.time) / max(np.ptp(ranges.time), 1e-9), 1.0)
     least_known = 0.3 * covered * len(sample)
-    offset = _clock_offset(scatter, ranges.time, truth.time) if covered else 0.0
+    moves = any(np.ptp(truth.position[rows, :2], axis=0).max() > STILL_WITHIN for _, rows in group_rows(truth.tag))
+    offset = _clock_offset(scatter, ranges.time, truth.time) if moves else 0.0
     position = where(np.arange(len(ranges)), offset)
     true_range = np.linalg.norm(position - site.positions[ranges.anchor], axis=1)
     if np.isnan(true_range).all():

@@ -66,8 +66,8 @@ class LogRun:
         self._ranges, self._rows, skipped = screen(recording.ranges, site)
         if not len(self._ranges if self._rows is None else self._rows):
             raise FirstpathError(f"there are no usable ranges{_first_reason(skipped + recording.skipped)}")
-        if isinstance(height, Mapping) and (unheard := set(height) - set(self._ranges.tags)) == set(height):
-            raise FirstpathError(f"a height is given for tag {min(unheard, default='')}, which has no ranges")
+        if isinstance(height, Mapping) and height and (unheard := set(height) - set(self._ranges.tags)) == set(height):
+            raise FirstpathError(f"a height is given for tag {min(unheard)}, which has no ranges")
         height = usual_height(site, height)
         self._layout, self._heights = lay_out(site, side), tag_heights(height, self._ranges.tags)
         options: dict[str, Any] = {"smooth": not causal, "max_age": max_age, "threads": threads or count_cores()}
@@ -79,8 +79,8 @@ class LogRun:
         time = self._ranges.time if self._rows is None else self._ranges.time[self._rows]
         start = 0
         while start < len(time):
-            end = _cut(time, start + BLOCK_ROWS)
-            ahead = _cut(time, min(end + BLOCK_ROWS, np.searchsorted(time, time[end - 1] + AHEAD_SECONDS)))
+            end = cut_between_rounds(time, start + BLOCK_ROWS)
+            ahead = cut_between_rounds(time, min(end + BLOCK_ROWS, np.searchsorted(time, time[end - 1] + AHEAD_SECONDS)))
             span = slice(start, max(ahead, end))
             block = self._ranges.take(span if self._rows is None else self._rows[span])
             estimate = self._method.estimate(block, self._heights, end - start)
@@ -93,7 +93,7 @@ class LogRun:
         return self._monitor.summary(self._site, self._layout, self._ranges.tags)
 
 
-def _cut(time: Array, rows: Any) -> int:
+def cut_between_rounds(time: Array, rows: Any) -> int:
     """At least `rows` rows, or all, ending between rounds."""
     return int(np.searchsorted(time, time[min(rows, len(time)) - 1], side="right"))
 

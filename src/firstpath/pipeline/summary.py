@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from firstpath.estimate.algebra import compiled, sight, vector
 from firstpath.estimate.engine import Estimate
 from firstpath.estimate.layout import Layout
 from firstpath.estimate.records import LOST
+from firstpath.estimate.suspects import Suspect, find_suspects
 
 SAMPLE_ROWS = 4_000  # kept to look for misplaced anchors
 BURST = 16  # consecutive ranges of a tag that are kept together
@@ -35,7 +35,7 @@ class Summary:
     skipped: Counter[str]  # rows by reason
     statuses: dict[str, int]  # fixes by status
     anchors: tuple[AnchorHealth, ...]  # every anchor of the site
-    suspects: tuple[Any, ...]  # anchors that look misplaced or swapped
+    suspects: tuple[Suspect, ...]  # anchors that look misplaced or swapped
     findings: tuple[str, ...]  # trouble with the layout or an anchor, suspects included, a line each
 
     def __str__(self) -> str:
@@ -111,21 +111,11 @@ class Monitor:
         ]
         _, time, tag, anchor, measured = self._sample[:, :5].T.copy()
         sample = Ranges(time, tag.astype(np.int32), anchor.astype(np.int32), measured, tags, site.anchors)
-        suspects = _find_suspects(site, sample, self._sample[:, 5:8].copy(), ~np.isnan(self._sample[:, 8]))
+        suspects = find_suspects(site, sample, self._sample[:, 5:8].copy(), ~np.isnan(self._sample[:, 8]))
         findings += [suspect.message for suspect in suspects]
         statuses = {status.name.lower(): int(self._statuses[status]) for status in Status}
         used = sum(anchor.ranges for anchor in anchors)
         return Summary(used, self._skipped.copy(), statuses, anchors, suspects, tuple(findings))
-
-
-def _find_suspects(*arguments: Any) -> tuple[Any, ...]:
-    from importlib.util import find_spec
-
-    if find_spec("firstpath.estimate.suspects") is None:
-        return ()
-    from firstpath.estimate.suspects import find_suspects
-
-    return find_suspects(*arguments)
 
 
 @compiled

@@ -1,8 +1,10 @@
 """Locating tags as their ranges arrive."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -108,7 +110,11 @@ class Tracker:
 
     def summary(self) -> Summary:
         """Counts since the start, and findings from recent ranges."""
-        return self._monitor.summary(self._site, self._layout, self._tags)
+        return self.summary_job()()
+
+    def summary_job(self) -> Callable[[], Summary]:
+        """The summary as of now, to be worked out on another thread while updates go on."""
+        return partial(deepcopy(self._monitor).summary, self._site, self._layout, self._tags)
 
 
 @compiled
