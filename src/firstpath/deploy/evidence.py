@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.tracks import group_rows
@@ -16,6 +17,7 @@ MAX_SURVEY_ANCHORS = 300
 MAX_WALK_ROWS = 500_000  # of a longer walk, evenly spread stretches are used
 STRETCH = 10.0  # s
 STEADY = 0.3  # m between the quartiles of a link's ranges, within which both its ends stand still
+LEAST_WALK = 0.7  # m by which the ranges of a walk must vary
 LONGEST_USUAL = 150.0  # m; a larger median range is in another unit
 
 
@@ -92,6 +94,11 @@ def gather_evidence(
             raise FirstpathError(f"anchor {name} cannot be fixed: the anchors file gives no x and y for it")
     origin = np.append(next((row[:2] for row in given if np.isfinite(row[0])), np.zeros(2)), 0.0)
     pairs, walk = _pairs(Ranges.concatenate(between), anchors), _thinned(Ranges.concatenate(walks), anchors)
+    if len(walk) and _variation(walk) < LEAST_WALK:
+        if not len(pairs.range):
+            raise FirstpathError("the tag hardly moves, so these ranges do not determine the anchors: walk among them")
+        skipped["from a tag that hardly moves"] += len(walk)
+        walk = walk.take(slice(0))
     return Evidence(anchors, given - origin, origin, index_ids(anchors, list(fixed)) >= 0, pairs, walk, skipped)
 
 
@@ -126,6 +133,13 @@ def _pairs(ranges: Ranges, anchors: tuple[str, ...]) -> Pairs:
     links = [rows for _, rows in group_rows(ends[0] * len(anchors) + ends[1]) if ends[0, rows[0]] != ends[1, rows[0]]]
     firsts = np.array([rows[0] for rows in links], int)
     return Pairs(ends.T[firsts], np.array([np.median(ranges.range[rows]) for rows in links]))
+
+
+def _variation(walk: Ranges) -> float:
+    """How far the ranges to a typical anchor vary, in metres, outliers aside."""
+    order = np.argsort(walk.tag, kind="stable")
+    links = (walk.range[order[rows]] for _, rows in group_rows(walk.anchor[order]))
+    return float(np.median([np.ptp(median_filter(link, min(9, len(link) // 10 * 2 + 1))) for link in links]))
 
 
 def _thinned(walk: Ranges, anchors: tuple[str, ...]) -> Ranges:

@@ -59,19 +59,27 @@ def guess_layouts(lower: Array, upper: Array, count: int, rng: np.random.Generat
         yield layout + rng.normal(0, 0.01 + 0.04 * attempt * np.median(drawn[linked]), layout.shape)
 
 
-def align(points: Array, targets: Array, mirror: bool = True) -> Array:
-    """Turn and shift (n, 2) points onto the targets that are not NaN. Those that fit badly count for little."""
-    known = np.isfinite(targets[:, 0])
-    weights, moved = np.ones(known.sum()), points
-    for _ in range(5 * known.any()):
-        here, there = (np.average(ends[known], axis=0, weights=weights) for ends in (points, targets))
-        left, _, right = np.linalg.svd((points[known] - here).T * weights @ (targets[known] - there))
-        if not mirror and np.linalg.det(left @ right) < 0:
-            left[:, 1] *= -1
-        moved = (points - here) @ left @ right + there
-        misses = np.linalg.norm(moved - targets, axis=1)[known]
-        weights = 1 / (1 + (misses / (3 * np.median(misses) + 0.1)) ** 2)
+def align(points: Array, targets: Array) -> Array:
+    """Turn, shift and perhaps mirror (n, 2) points onto the targets that are not NaN, heeding the majority."""
+    known = np.flatnonzero(np.isfinite(targets[:, 0]))
+    if not len(known):
+        return points
+    ends, goals = points[known], targets[known]
+    rng = np.random.default_rng(0)
+    subsets = [np.ones(len(known))] + [rng.permutation(np.arange(len(known)) < 3) + 1e-9 for _ in range(20)]
+    misses = [np.linalg.norm(_rigid(ends, ends, goals, weights) - goals, axis=1) for weights in subsets]
+    miss = min(misses, key=lambda miss: np.log1p(miss**2).sum())
+    for _ in range(5):
+        moved = _rigid(points, ends, goals, 1 / (1 + (miss / (3 * np.median(miss) + 0.1)) ** 4))
+        miss = np.linalg.norm(moved[known] - goals, axis=1)
     return moved
+
+
+def _rigid(points: Array, ends: Array, goals: Array, weights: Array) -> Array:
+    """`points` under the motion that takes `ends` closest to `goals` (Kabsch's method)."""
+    here, there = np.average(ends, axis=0, weights=weights), np.average(goals, axis=0, weights=weights)
+    left, _, right = np.linalg.svd((ends - here).T * weights @ (goals - there))
+    return (points - here) @ left @ right + there
 
 
 def choose_frame(points: Array, first: int) -> tuple[Array, int, int]:

@@ -1,8 +1,7 @@
 """Anchor coordinates from ranges between the anchors, from a walk with a tag, or from both."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -14,43 +13,16 @@ from firstpath.core.types import Array, Height, Ranges, Recording, Site, Track
 from firstpath.deploy import shapes
 from firstpath.deploy.evidence import Evidence, gather_evidence
 from firstpath.deploy.fitting import AS_GOOD, Problem
+from firstpath.deploy.verdict import POOR_FIT, Survey, conclude, deviations_of, height_notes
 from firstpath.estimate import network
 from firstpath.estimate.layout import HEAD_HEIGHT, Side
-from firstpath.estimate.network import OFFSET, SLOPE, Fit, Spots
+from firstpath.estimate.network import Spots
 from firstpath.formats.read import read_partial_anchors, read_ranges
 from firstpath.pipeline.locate import locate
 
 ROUGH = 0.5  # m, deviation of rough coordinates unless stated
 UNKNOWN_HEIGHT = 1.5  # m, deviation of a height that was not given
-LOOSE = 0.35  # m; an anchor with a larger deviation is named
-UNDETERMINED = 1.0  # m; one with a larger deviation and no rough coordinates is left out
-PATTERN = 0.03  # m; an antenna's pattern mimics a shift of this size, which shows in no residual
-POOR_FIT = 0.15  # m of scatter
 UNTIMED_RATE = 10.0  # Hz, taken for a table with no times
-
-
-@dataclass(frozen=True, eq=False)
-class Survey:
-    site: Site  # without heights when nothing determines them
-    deviations: Array  # (anchors, 3) m, standard; of the layout's shape, unless two anchors are fixed
-    offset: float  # m that all ranges read long
-    scatter: float  # m, of the ranges about the result
-    notes: tuple[str, ...]  # the frame, and what the data cannot determine
-    skipped: Counter[str]  # rows by reason
-
-    def deviation_columns(self) -> dict[str, Array]:
-        axes = "xyz" if self.site.has_heights else "xy"
-        return {f"sd_{axis}": column for axis, column in zip(axes, self.deviations.T, strict=False)}
-
-    def __str__(self) -> str:
-        width, axes = max(6, *map(len, self.site.anchors)), 2 + self.site.has_heights
-        lines = [f"skipped {count:,}: {reason}" for reason, count in self.skipped.most_common()]
-        lines.append("anchor".ljust(width) + "".join(f"{axis:>13} {'sd':>5}" for axis in "xyz"[:axes]))
-        for name, position, deviation in zip(self.site.anchors, self.site.positions, self.deviations, strict=True):
-            cells = (f"{value:13.3f} {sd:5.2f}" for value, sd in zip(position[:axes], deviation, strict=False))
-            lines.append(name.ljust(width) + "".join(cells))
-        lines.append(f"ranges read {self.offset:+.2f} m on average and scatter by at most {self.scatter:.2f} m")
-        return "\n".join(lines + [f"note: {note}" for note in self.notes])
 
 
 def survey(
@@ -106,10 +78,10 @@ def survey(
         if not has_heights:
             problem = replace(problem, heights=0 * rises + level, height_deviations=0 * rises)
             fit, noise = problem.refine(fit.spots, problem.start(fit.parameters[:-1, :2]))
-    notes += _height_notes(evidence, has_heights, bool(len(spots)), side)
+    notes += height_notes(evidence, has_heights, bool(len(spots)), side)
     doubtful |= problem.rivals(fit, noise)[1] > -AS_GOOD
-    deviations = _deviations(problem, fit, noise, shapes.largest_group(bounds[1]))
-    return _conclude(problem, fit, noise, deviations, doubtful, has_heights, notes)
+    deviations = deviations_of(problem, fit, noise, shapes.largest_group(bounds[1]))
+    return conclude(problem, fit, noise, deviations, doubtful, has_heights, notes)
 
 
 def _pose(
@@ -175,93 +147,3 @@ def _tracked_spots(problem: Problem, parameters: Array, levels: Array, side: Sid
     return network.gather_spots(
         walk.take(found), positions[found], levels[walk.tag[found]], _spot_limit(len(site.anchors))
     )
-
-
-def _deviations(problem: Problem, fit: Fit, noise: float, linked: Array) -> Array:
-    """(anchors, 3) m, with the effect of an elevation bias that is nil, or twice the usual."""
-    level = fit.parameters.copy()
-    level[-1, SLOPE] = 0.0
-    change = (problem.adjust(fit.spots, level, noise).parameters - level).ravel()
-    covariance = problem.covariance(fit, noise)
-    covariance += np.outer(change, change)
-    index, fixed = np.arange(len(linked))[:, None] * 4, problem.evidence.fixed
-    across = (index + np.arange(2)).ravel()
-    flat = shapes.shape_deviations(fit.parameters[:-1, :2], covariance[np.ix_(across, across)], fixed, linked)
-    deviations = np.hypot(np.column_stack([flat, np.sqrt(covariance[index + 2, index + 2])]), PATTERN)
-    return deviations * (problem.prior(fit.parameters)[1][:-1, :3] > 0)
-
-
-def _height_notes(evidence: Evidence, has_heights: bool, walked: bool, side: Side) -> list[str]:
-    unknown = np.isnan(evidence.given[:, 2])
-    if not has_heights:
-        cause = "the anchors are about level with the tag" if walked else "ranges between anchors cannot tell up"
-        return [f"heights are not determined, as {cause}: the result is one plane, with no z; measure and give them"]
-    if unknown.all() and side is None:
-        return ["a level walk cannot tell above from below: every anchor is taken to be above the tag (see --side)"]
-    if unknown.any() and not unknown.all():
-        return [f"no z was given for {_names(evidence, unknown)}: check the estimate, as its mirror image may fit too"]
-    return []
-
-
-def _names(evidence: Evidence, which: Array) -> str:
-    names = [evidence.anchors[index] for index in np.flatnonzero(which)]
-    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
-
-
-def _conclude(
-    problem: Problem, fit: Fit, noise: float, deviations: Array, doubtful: Array, has_heights: bool, notes: list[str]
-) -> Survey:
-    evidence = problem.evidence
-    level = deviations[:, :2].max(axis=1)
-    kept = evidence.placed | ((level < UNDETERMINED) & ~doubtful)
-    if kept.sum() < 3:
-        raise FirstpathError(
-            "these ranges do not determine the anchors: walk around among them, add ranges between them, "
-            "or give rough coordinates with --anchors"
-        )
-    shifts = problem.shifts(fit.parameters)
-    far = shifts > np.maximum(1.0, 3 * problem.within)
-    for which, remark in (
-        (~kept, "left out {}, which the ranges do not place, or place in two ways; give rough coordinates"),
-        (kept & doubtful, "another position fits the ranges of {} as well; the rough coordinates decided"),
-        (kept & (level > min(LOOSE, 0.8 * problem.within + PATTERN)), "the ranges say little about where {} stand"),
-        (kept & has_heights & (deviations[:, 2] > LOOSE), "the ranges say little about the height of {}; measure it"),
-        (far, "the ranges put {} far from the rough coordinates; check for a typing error or a swap"),
-    ):
-        notes += [remark.format(_names(evidence, which))] * bool(which.any())
-    residuals = evidence.pairs.compare(fit.parameters)[0]
-    for pair in np.argsort(-np.abs(residuals))[: min(5, np.sum(np.abs(residuals) > 6 * noise))]:
-        first, second = (evidence.anchors[end] for end in evidence.pairs.ends[pair])
-        notes.append(
-            f"the range between {first} and {second} is off by {residuals[pair]:+.2f} m and counted for little"
-        )
-    if noise > POOR_FIT:
-        notes.append("the ranges fit poorly: check the heights and any fixed anchors; walls in the way also do this")
-    names = tuple(name for name, keep in zip(evidence.anchors, kept, strict=True) if keep)
-    positions, deviations = fit.parameters[:-1, :3][kept] * [1, 1, has_heights], deviations[kept]
-    frame = _settle_frame(names, positions, deviations, evidence.given[kept], evidence.fixed[kept])
-    site = Site(names, positions + evidence.origin, has_heights)
-    return Survey(site, deviations, float(fit.parameters[-1, OFFSET]), noise, (frame, *notes), evidence.skipped)
-
-
-def _settle_frame(names: Sequence[str], positions: Array, deviations: Array, given: Array, fixed: Array) -> str:
-    """Say which frame the positions are in. With too few given coordinates, choose one and turn them into it."""
-    placed = np.isfinite(given[:, 0])
-    if placed.sum() < 2:
-        first = int(placed.argmax())
-        positions[:, :2], second, third = shapes.choose_frame(positions[:, :2], first)
-        deviations[:, :2] = deviations[:, :2].max(axis=1, keepdims=True)
-        return (
-            f"the frame has {names[first]} {'where it was given' if placed.any() else 'at the origin'}, "
-            f"{names[second]} along +x from it and {names[third]} towards +y; "
-            "ranges cannot tell it from its mirror image, so negate y if that is the wrong way round"
-        )
-    frame = "the frame is that of the " + (
-        "fixed anchors" if fixed.sum() > 1 else "rough coordinates, and as true as they are"
-    )
-    if (
-        np.linalg.svd(given[placed, :2] - given[placed, :2].mean(axis=0), compute_uv=False)[-1] < 0.2
-        and not placed.all()
-    ):
-        frame += "; as those lie in a line, the mirror image across it fits as well: give one more anchor's rough place"
-    return frame

@@ -82,7 +82,7 @@ class _Growing:
 
     def __init__(self) -> None:
         self._bytes, self._rows = bytearray(), 0
-        self._like = np.empty(0)
+        self._like: Array = np.empty(0)
 
     def append(self, values: Array) -> None:
         if values.ndim == 2 and self._rows:  # CIRs are padded to the longest

@@ -1,0 +1,164 @@
+"""Planning and surveying: `run()` times them, and `python -m benchmarks.deploy $FIRSTPATH_DATA` scores them."""
+
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.linalg import orthogonal_procrustes
+from scipy.spatial import KDTree
+
+from benchmarks.timing import Measurement, best_seconds, run_command
+from firstpath.core.errors import FirstpathError
+from firstpath.core.types import Array, Ranges, Site
+from firstpath.deploy.plan import plan
+from firstpath.deploy.survey import survey
+from firstpath.estimate.suspects import find_suspects
+from firstpath.formats.read import read_anchors, read_ranges
+from firstpath.formats.write import write_anchors, write_ranges
+from firstpath.pipeline.locate import locate
+from firstpath.simulate.random_sites import random_scenario
+from firstpath.simulate.run import simulate
+
+REAL_WALKS = {
+    "inrol-env1/filter": None,
+    "inrol-env1/selfcal": None,
+    "lias-planar/fast": 0.97,
+    "lias-planar/mid": 0.97,
+    "inrol-modeltest/modeltest": None,
+    "ronet-pozyx/val-02-25": 0.0,
+    "labyrinth/second": 0.0,
+    "isas-walk/walk2": None,
+    "hanyang-b3/los": 1.0,
+    "ghent-industrial/train-a": 1.5,
+}
+
+
+def _grid_site(columns: int, rows: int, rng: np.random.Generator) -> Site:
+    places = np.indices((columns, rows)).reshape(2, -1).T * 8.0 + rng.uniform(-1.5, 1.5, (columns * rows, 2))
+    return Site(tuple(map(str, range(len(places)))), np.column_stack([places, rng.uniform(2, 3, len(places))]))
+
+
+def _walk(site: Site, rounds: int, rng: np.random.Generator) -> tuple[Ranges, Array]:
+    """A tag that hears the nearest 8 anchors, and its position at each range."""
+    time, size = np.arange(rounds) / 5, np.ptp(site.positions[:, :2], axis=0)
+    path = site.positions[:, :2].min(axis=0) + size * (1 + np.sin(np.outer(time, [2.0, 1.37] / size))) / 2
+    path = np.column_stack([path, np.ones(rounds)])
+    distance, anchor = (values.ravel() for values in KDTree(site.positions).query(path, 8))
+    distance += rng.normal(0.05, 0.05, len(distance))
+    return Ranges(time.repeat(8), 0 * anchor, anchor, distance, ("T",), site.anchors), path.repeat(8, axis=0)
+
+
+def _moved(site: Site, distances: Array | float, rng: np.random.Generator) -> Site:
+    turns = rng.uniform(0, 2 * np.pi, len(site.anchors))
+    return replace(site, positions=site.positions + (distances * np.array([np.cos(turns), np.sin(turns), 0 * turns])).T)
+
+
+def run() -> Iterator[Measurement]:
+    rng = np.random.default_rng(0)
+    small, large, huge = _grid_site(4, 2, rng), _grid_site(10, 10, rng), _grid_site(40, 25, rng)
+    for what, job in [
+        ("plan, 8 anchors", partial(plan, small)),
+        ("plan, 1,000 anchors", partial(plan, huge)),
+        ("plan, the office's walls, 2 suggestions", partial(plan, scenario="office", suggest=2)),
+        ("plan, 100 anchors, 20 suggestions", partial(plan, large, suggest=20)),
+    ]:
+        yield Measurement(what, "library", best_seconds(job, 2), "s")
+    for site in (small, huge):
+        ranges, positions = _walk(site, 500, rng)
+        wrong = _moved(site, np.arange(len(site.anchors)) == np.bincount(ranges.anchor).argmax(), rng)
+        seconds = best_seconds(partial(find_suspects, wrong, ranges, positions, np.ones(len(ranges), bool)))
+        yield Measurement(f"find a misplaced anchor among {len(site.anchors):,}", "library", seconds, "s", limit=0.2)
+    with tempfile.TemporaryDirectory() as name:
+        anchors, walk = Path(name, "anchors.csv"), Path(name, "walk.csv")
+        for site, rounds in ((large, 40_000), (small, 2_000)):
+            write_anchors(anchors, _moved(site, 0.5, rng))
+            write_ranges(walk, _walk(site, rounds, rng)[0])
+            what = f"survey {len(site.anchors)} anchors from {8 * rounds:,} ranges"
+            yield Measurement(what, "library", best_seconds(partial(survey, walk, anchors, height=1.0), 1), "s")
+            seconds, _ = run_command("survey", walk, "--anchors", anchors, "--height", 1)
+            yield Measurement(what, "command line", seconds, "s", limit=30)
+        seconds, _ = run_command("plan", "--anchors", anchors, "-o", Path(name, "plan.png"))
+        yield Measurement("plan, 8 anchors, with the map", "command line", seconds, "s")
+
+
+def _score_plan(rng: np.random.Generator) -> None:
+    """Measured over predicted RMS error at 100 places of a room, from 1,500 rounds at each."""
+    corners = [(0, 0, 2.9), (12, 0, 0.3), (12, 8, 2.9), (0, 8, 0.3), (6, 0, 2.9), (6, 8, 2.9)]
+    site = Site(tuple("ABCDEF"), np.array(corners))
+    result, (time, anchor) = plan(site), (index.ravel() for index in np.indices((1500, 6)))
+    ratios = []
+    for cell in rng.choice(len(result.points), 100):
+        point = result.points[cell]
+        measured = np.linalg.norm(site.positions - point, axis=1)[anchor] + rng.normal(0, 0.1, len(anchor))
+        ranges = Ranges(10.0 * time, 0 * anchor, anchor, measured, ("T",), site.anchors)
+        fixes = (locate(ranges, site, height=height, method="mle").fixes for height in (1.2, None))
+        level, spatial = (np.mean((one.position - point) ** 2, axis=0) for one in fixes)
+        predicted = [result.known_height.horizontal[cell], result.in_3d.horizontal[cell], result.in_3d.vertical[cell]]
+        ratios.append(np.sqrt([level[:2].sum(), spatial[:2].sum(), spatial[2]]) / predicted)
+    for name, column in zip(["known height", "3D horizontal", "3D vertical"], np.transpose(ratios), strict=True):
+        spread = np.percentile(column, [0, 50, 100]).round(2)
+        print(f"plan, {name}: least, median, most {spread}; {np.mean(abs(column - 1) < 0.15):.0%} within 15%")
+
+
+def _survey_errors(ranges: object, site: Site, height: object, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Each anchor's horizontal error after rigid alignment, and its stated RMS error."""
+    result = survey(ranges, _moved(site, 0.5, rng), height=height)
+    found, true = (one.positions[:, :2] - one.positions[:, :2].mean(axis=0) for one in (result.site, site))
+    errors = np.linalg.norm(found @ orthogonal_procrustes(found, true)[0] - true, axis=1)
+    return errors, np.hypot(*result.deviations[:, :2].T)
+
+
+def _verdicts(ranges: object, site: Site, height: object, rng: np.random.Generator) -> Iterator[str]:
+    pair = np.sort(rng.choice(len(site.anchors), 2, replace=False))
+    exchanged = site.positions.copy()
+    exchanged[pair] = exchanged[pair[::-1]]
+    for fault, listed, guilty in [
+        ("untouched", site, ()),
+        ("moved", _moved(site, np.arange(len(site.anchors)) == pair[0], rng), pair[:1]),
+        ("swapped", replace(site, positions=exchanged), pair),
+    ]:
+        named = {one for s in locate(ranges, listed, height=height, causal=True).summary.suspects for one in s.anchors}
+        right = named == {site.anchors[index] for index in guilty}
+        yield f"{fault} {'right' if right else 'wrong' if named else 'missed'}"
+
+
+def main(data: Path) -> None:
+    rng = np.random.default_rng(11)
+    _score_plan(rng)
+    for run_name, height in REAL_WALKS.items():
+        site, ranges = (
+            read_anchors((data / run_name).with_name("anchors.csv")),
+            read_ranges(data / f"{run_name}.ranges.csv"),
+        )
+        errors, stated = np.mean([_survey_errors(ranges, site, height, rng) for _ in range(5)], axis=2).T
+        verdicts = Counter(verdict for _ in range(5) for verdict in _verdicts(ranges, site, height, rng))
+        print(
+            f"{run_name}: error {errors.mean():.3f}, worst {errors.max():.3f}, stated {stated.mean():.3f} m",
+            dict(verdicts),
+        )
+    surveys, verdicts = {False: [], True: []}, Counter()
+    for seed in range(60):
+        world = simulate(random_scenario(rng, rounds=1200), seed)
+        levels = {tag: world.truth.position[world.truth.tag == code, 2] for code, tag in enumerate(world.truth.tags)}
+        heights = {tag: float(np.median(z)) for tag, z in levels.items() if np.ptp(z) < 0.2} or None
+        verdicts.update(_verdicts(world.ranges, world.site, heights, rng))
+        try:
+            surveys[bool(world.ranges.nlos.mean() > 0.4)].append(_survey_errors(world.ranges, world.site, heights, rng))
+        except FirstpathError:
+            verdicts["survey refused"] += 1
+    print("simulated:", dict(verdicts))
+    for obstructed, results in surveys.items():
+        covered = np.mean(np.concatenate([errors < 1.73 * stated for errors, stated in results]))
+        typical = np.median([errors.mean() for errors, _ in results])
+        print(
+            f"simulated, obstructed {obstructed}: {len(results)} sites, {typical:.2f} m, {covered:.0%} in the 95% circle"
+        )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

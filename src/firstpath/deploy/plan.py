@@ -1,0 +1,143 @@
+"""The accuracy to expect over a floor, and where more anchors would help most."""
+
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from firstpath.core.errors import FirstpathError
+from firstpath.core.types import Array, Site
+from firstpath.deploy.bound import Accuracy, accuracy
+from firstpath.deploy.floor import Floor, outline_of
+from firstpath.deploy.suggest import suggest_mounts
+from firstpath.formats.read import read_anchors
+
+CELLS = 8_000
+MAX_SUGGESTED = 100
+HIGH_MOUNT, LOW_MOUNT = 2.5, 0.4  # m
+OPEN_REACH = 50.0  # m, without a scenario to say how far the radio carries
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    site: Site  # with the suggested anchors last
+    suggested: int
+    floor: Floor
+    inside: Array  # (rows, columns) which cells of the floor's box are on it
+    points: Array  # (n, 3) m, their centres
+    known_height: Accuracy
+    in_3d: Accuracy | None  # None for a site without heights
+    wanted: float  # m
+    shares_before: tuple[float, ...]  # `shares` without the suggested anchors
+
+    def modes(self) -> dict[str, Accuracy]:
+        return {"at a known height": self.known_height} | ({"in 3D": self.in_3d} if self.in_3d else {})
+
+    @property
+    def shares(self) -> tuple[float, ...]:
+        """Of the floor within the wanted horizontal accuracy: at a known height, then in 3D."""
+        return tuple(float(mode.meets(self.wanted).mean()) for mode in self.modes().values())
+
+    def __str__(self) -> str:
+        width, depth = np.ptp(self.floor.outline, axis=0)
+        lines = [
+            f"{len(self.site.anchors)} anchors over {width:.1f} by {depth:.1f} m; ranges good to {self.floor.noise:g} m"
+        ]
+        for (name, mode), share, before in zip(self.modes().items(), self.shares, self.shares_before, strict=True):
+            was = f" ({before:.0%} without the new anchors)" if 0 < self.suggested < len(self.site.anchors) else ""
+            lines.append(f"{name}: {share:.0%} of the floor is within {self.wanted:g} m horizontally{was}")
+            vertical = f", {_median(mode.vertical)} vertically" if mode is self.in_3d else ""
+            lines.append(f"  median error: {_median(mode.horizontal)} horizontally{vertical}")
+            if (blind := np.isinf(mode.horizontal)).any():
+                lines.append(f"  no position on {_percent(blind)} of the floor")
+            if (mirrored := np.isfinite(mode.mirror[:, 0])).any():
+                upright = np.median(np.abs(mode.mirror[mirrored, 2]) - np.hypot(*mode.mirror[mirrored, :2].T)) > 0
+                cure = "; `locate --side` settles it, as does an anchor at another height" if upright else ""
+                lines.append(f"  a mirror position is possible on {_percent(mirrored)} of the floor{cure}")
+        for index in range(len(self.site.anchors) - self.suggested, len(self.site.anchors)):
+            place = ", ".join(f"{value:.2f}" for value in self.site.positions[index, : 2 + self.site.has_heights])
+            lines.append(f"mount {self.site.anchors[index]} at ({place})")
+        return "\n".join(lines)
+
+
+def _median(errors: Array) -> str:
+    middle = np.sort(errors)[len(errors) // 2]
+    return f"{middle:.2f} m" if np.isfinite(middle) else "unbounded"
+
+
+def _percent(flags: Array) -> str:
+    return f"{flags.mean():.0%}" if flags.mean() >= 0.01 else "under 1%"
+
+
+def plan(
+    anchors: Any = None,
+    *,
+    area: Any = None,
+    scenario: Any = None,
+    height: float = 1.2,
+    noise: float = 0.1,
+    reach: float | None = None,
+    wanted: float = 0.3,
+    suggest: int = 0,
+    mount_height: float | None = None,
+    in_3d: bool = False,
+) -> Plan:
+    """Map the least error that one round of ranges allows. Lengths are in metres.
+
+    Args:
+        anchors: Anything that `read_anchors` takes; by default the scenario's.
+        area: Two opposite corners or all corners, as x, y pairs; by default the scenario's or the anchors' box.
+        scenario: A scenario, its path or its name, whose walls weaken and delay the ranges.
+        height: Of the tags.
+        noise: The standard deviation of a range in line of sight.
+        reach: The longest range that works; by default 50, or what the scenario's radio manages.
+        wanted: The horizontal RMS error to aim for.
+        suggest: How many more anchors to place on the walls.
+        mount_height: Of those anchors; by default high up, and with `in_3d` also near the floor.
+        in_3d: Suggest anchors for tags whose height must be estimated too.
+    """
+    lengths = {"noise": noise, "reach": 1.0 if reach is None else reach, "accuracy": wanted}
+    for name, value in lengths.items():
+        if not 1e-4 <= value <= 1e5:
+            raise FirstpathError(f"the {name} must be a positive number of metres")
+    if not abs(height) + abs(mount_height or 0.0) < 1e5:
+        raise FirstpathError("a height must be a number of metres")
+    if not 0 <= suggest <= MAX_SUGGESTED:
+        raise FirstpathError(f"at most {MAX_SUGGESTED} anchors can be suggested at a time")
+    site, walls = Site((), np.empty((0, 3))), np.empty((0, 4))
+    if scenario is not None:
+        from firstpath.simulate.scenario import load_scenario
+        from firstpath.simulate.walls import wall_table
+
+        scenario = load_scenario(scenario)
+        walls, listed = wall_table(scenario.walls)[:, :4], scenario.anchors
+        site = Site(tuple(one.id for one in listed), np.reshape([one.position for one in listed], (-1, 3)))
+    site = site if anchors is None else read_anchors(anchors)
+    if len(site.anchors) + suggest < 3:
+        raise FirstpathError(
+            "a position needs at least 3 anchors: give --anchors, a --scenario with some, or --suggest"
+        )
+    if in_3d and not site.has_heights:
+        raise FirstpathError("planning in 3D needs the anchors' heights: add a column z")
+    outline = outline_of(area, scenario, site.positions, walls)
+    floor = Floor(outline, walls, scenario, height, noise, reach or (OPEN_REACH if scenario is None else np.inf))
+    lift = np.array([0, 0, 0 if site.has_heights else height])  # anchors without heights are level with the tags
+    inside, points = floor.grid(CELLS)
+
+    def assess(positions: Array) -> list[Accuracy]:
+        links = floor.links(points, positions + lift)
+        return [accuracy(points, *links, axes) for axes in ((2, 3) if site.has_heights else (2,))]
+
+    modes = assess(site.positions)
+    before, added = tuple(float(mode.meets(wanted).mean()) for mode in modes), np.empty((0, 3))
+    if suggest:
+        high = min(HIGH_MOUNT, scenario.ceiling - 0.1) if scenario and scenario.ceiling else HIGH_MOUNT
+        heights = (mount_height,) if mount_height is not None else (high, LOW_MOUNT)[: 1 + in_3d]
+        heights = heights if site.has_heights else (height,)
+        added = suggest_mounts(floor, site.positions + lift, suggest, heights, wanted, 2 + in_3d) - lift
+        unused = (name for number in count(1) if (name := f"new{number}") not in site.anchors)
+        names = tuple(next(unused) for _ in added)
+        site = Site(site.anchors + names, np.vstack([site.positions, added]), site.has_heights)
+        modes = assess(site.positions)
+    return Plan(site, len(added), floor, inside, points, modes[0], (*modes, None)[1], wanted, before)

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from scipy.optimize import least_squares
+
+from firstpath.core.types import Ranges, Site
+from firstpath.deploy.bound import accuracy
+from firstpath.deploy.plan import plan
+from firstpath.formats.read import read_anchors
+from firstpath.formats.write import write_anchors
+from firstpath.pipeline.locate import locate
+from firstpath.simulate.scenario import build_scenario
+
+
+def site_at(*positions):
+    return Site(tuple("ABCDEFGH"[: len(positions)]), np.array(positions, float))
+
+
+ROOM = site_at((0, 0, 2.9), (12, 0, 0.3), (12, 8, 2.9), (0, 8, 0.3), (6, 0, 2.9), (6, 8, 2.9))
+CEILING = site_at((0, 0, 4), (12, 0, 4), (12, 8, 4), (0, 8, 4))
+
+
+def test_the_closed_form_at_the_centre_of_a_ring():
+    turns = np.arange(6) * np.pi / 3
+    ring = np.column_stack([4 * np.cos(turns), 4 * np.sin(turns), np.full(6, 3.0)])  # 5 m away, 3 m up
+    found = accuracy(np.zeros((1, 3)), ring[None], np.full((1, 6), 0.1**-2), 3)
+    assert (found.horizontal[0], found.vertical[0]) == pytest.approx((0.2 / 0.8 / 6**0.5, 0.1 / 0.6 / 6**0.5))
+
+
+@pytest.mark.parametrize("site", [ROOM, CEILING])
+@pytest.mark.parametrize("height", [1.2, None])
+def test_the_prediction_is_within_15_percent_of_monte_carlo_runs(site, height):
+    result, rng, rounds, count = plan(site), np.random.default_rng(0), 1500, len(site.anchors)
+    expected = result.known_height if height else result.in_3d
+    for cell in rng.choice(len(result.points), 25):
+        measured = np.linalg.norm(site.positions - result.points[cell], axis=1) + rng.normal(0, 0.1, (rounds, count))
+        time, anchor = (index.ravel() for index in np.indices(measured.shape))
+        ranges = Ranges(10.0 * time, 0 * anchor, anchor, measured.ravel(), ("T",), site.anchors)
+        errors = locate(ranges, site, height=height, method="mle").fixes.position - result.points[cell]
+        squares = np.mean(errors**2, axis=0)
+        assert squares[:2].sum() ** 0.5 == pytest.approx(expected.horizontal[cell], rel=0.15)
+        # Right beside an anchor the height has a second solution, of which a bound knows nothing.
+        if np.linalg.norm(site.positions - result.points[cell], axis=1).min() > 1.5:
+            assert squares[2] ** 0.5 == pytest.approx(expected.vertical[cell], rel=0.15, abs=1e-9)
+
+
+def test_mirrors_are_marked_where_scipy_finds_a_second_minimum():
+    site = site_at((0, 0, 1.2), (6, 0.25, 1.2), (12, 0, 1.2))
+    result, marked = plan(site, area=[-4, 1, 16, 12]), []
+    for cell in range(0, len(result.points), 97):
+        point = result.points[cell, :2]
+        ranges = np.linalg.norm(site.positions[:, :2] - point, axis=1)
+        fit = least_squares(lambda at, r=ranges: (np.hypot(*(site.positions[:, :2] - at).T) - r) / 0.1, point * [1, -1])
+        if abs(2 * fit.cost - 9) > 0.3:
+            marked.append(np.isfinite(result.known_height.mirror[cell, 0]))
+            assert marked[-1] == (2 * fit.cost < 9 and np.linalg.norm(fit.x - point) > 0.5)
+    assert 0.1 < np.mean(marked) < 0.9
+
+
+def test_a_level_plane_of_anchors_mirrors_only_the_height():
+    result = plan(CEILING)
+    np.testing.assert_allclose(result.in_3d.mirror, np.tile([0, 0, 5.6], (len(result.points), 1)), atol=1e-6)
+    assert result.shares == (1, 1)
+    assert "--side" in str(result)
+
+
+def test_out_of_reach_there_is_no_position():
+    result = plan(CEILING, area=[0, 0, 60, 8], reach=20)
+    heard = (np.linalg.norm(result.points[:, None] - CEILING.positions, axis=2) <= 20).sum(axis=1)
+    np.testing.assert_array_equal(np.isinf(result.known_height.horizontal), heard < 3)
+
+
+def test_walls_cost_accuracy_and_the_outer_wall_is_the_floor():
+    outer = {"points": [[-1, -1], [20, -1], [20, 4], [13, 4], [13, 9], [-1, 9], [-1, -1]]}
+    divider = {"points": [[3, -1], [3, 9]], "material": "concrete"}
+    clear, split = (plan(ROOM, scenario=build_scenario({"walls": walls})) for walls in ([outer], [outer, divider]))
+    assert clear.inside.mean() == pytest.approx(1 - 35 / 210, abs=0.01)
+    assert np.median(split.known_height.horizontal) > 1.3 * np.median(clear.known_height.horizontal)
+
+
+def test_a_suggestion_is_on_a_wall_and_about_the_best_there_is():
+    line, options = site_at((0, 0, 2.5), (10, 0, 2.5), (20, 0, 2.5)), {"area": [0, 0, 20, 10], "wanted": 0.14}
+    result = plan(line, suggest=1, **options)
+    assert (result.shares_before[0] < 0.01, result.site.positions[-1, 1]) == (True, 9.9)
+    others = [plan(site_at(*line.positions, (x, y, 2.5)), **options).shares[0] for x in (0, 10) for y in (5, 9.9)]
+    assert result.shares[0] >= max(others) - 0.02
+
+
+def test_an_empty_building_gets_a_working_layout():
+    result = plan(area=[0, 0, 70, 10], reach=25, suggest=8)
+    assert result.shares[0] > 0.97
+    assert np.ptp(plan(area=[0, 0, 8, 6], suggest=6, in_3d=True).site.positions[:, 2]) > 2
+
+
+def test_the_command(cli, refused, tmp_path):
+    flat = Site(ROOM.anchors[:3], ROOM.positions[:3] * [1, 1, 0] + [690_000, 5_300_000, 0], has_heights=False)
+    write_anchors(tmp_path / "anchors.csv", flat)
+    arguments = ["plan", "--anchors", "anchors.csv"]
+    said = cli(*arguments, "--suggest", 1, "--accuracy", 0.12, "--save", "more.csv", cwd=tmp_path).stdout
+    more = read_anchors(tmp_path / "more.csv")
+    assert (more.anchors, more.has_heights) == (("A", "B", "C", "new1"), False)
+    assert f"{plan(more, wanted=0.12).shares[0]:.0%} of the floor is within 0.12 m" in said
+    assert imread(tmp_path / "plan.png").std() > 0.1
+    assert "also an input" in refused(*arguments, "--save", "anchors.csv", cwd=tmp_path)
+    assert "--area takes" in refused(*arguments, "--area", "big", cwd=tmp_path)
+    assert "noise" in refused(*arguments, "--noise", "nan", cwd=tmp_path)
