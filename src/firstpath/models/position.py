@@ -4,7 +4,6 @@ Two graphs do the work. The encoder turns a round into features, filling in miss
 The network turns a window of features into a position, in units of `scale` from `origin`.
 """
 
-from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -14,10 +13,9 @@ from firstpath.core.tracks import group_rows, tag_heights
 from firstpath.core.types import Array, Fixes, Height, Ranges, Site, Status, index_ids
 from firstpath.models.file import ModelFile
 from firstpath.models.runtime import open_graph
-from firstpath.models.windows import latest_ranges, run_in_blocks, windows_by_time
+from firstpath.models.windows import MAX_STEPS, RecentFeatures, range_table, run_in_blocks
 
 KIND = "position"
-MAX_STEPS = 1_000
 MOVED_BEYOND = 0.02  # m; an anchor further than this from where it was in training makes another layout
 HEIGHT_WITHIN = 0.3  # m from the height that a 2D model was trained at
 COAST_FOR = 5.0  # s that the last position is repeated with too few anchors
@@ -53,7 +51,6 @@ class PositionNetwork:
             raise ValueError("settings out of range")
         self._encoder, self._network = open_graph(file.graphs["encoder"]), open_graph(file.graphs["network"])
         features, _ = self.encode(np.ones((1, len(self.anchors))))  # graphs that do not fit fail here, not in a run
-        self.features = features.shape[1]
         self.predict(features, np.zeros((1, self.steps), np.intp))
 
     @classmethod
@@ -85,96 +82,60 @@ class PositionNetwork:
                 raise FirstpathError(f"the model's anchor {name} is not among the anchors: {advice}")
             if (moved := np.linalg.norm(site.positions[index] - position)) > MOVED_BEYOND:
                 raise FirstpathError(f"anchor {name} is {moved:.2f} m from where the model knows it: {advice}")
-        return _Run(self, index_ids(site.anchors, self.anchors), height if site.has_heights else None)
-
-
-@dataclass
-class _Memory:
-    """What one tag's next block needs of the earlier ones."""
-
-    anchor: Array  # the rows young enough to stand in for an anchor's next range
-    range: Array
-    range_time: Array
-    features: Array  # the rounds that a window can still reach
-    time: Array
-    fix_time: float = -np.inf
-    fix: Array = field(default_factory=lambda: np.full(7, np.nan))  # position, then covariance
+        return _Run(self, index_ids(self.anchors, site.anchors), height if site.has_heights else None)
 
 
 class _Run:
     def __init__(self, model: PositionNetwork, columns: Array, height: Height) -> None:
         self._model, self._columns, self._height = model, columns, height
-        self._memories: dict[int, _Memory] = {}
+        self._recent = RecentFeatures(model.steps, model.period, model.max_age)
+        self._young: Ranges | None = None  # rows that can still stand in for an anchor's next range
+        self._last: dict[int, tuple[float, Array]] = {}  # by tag: the time of its last fix, and that fix's row
 
     def update(self, ranges: Ranges) -> Fixes:
         """One fix per round, in the order in which the rounds end."""
-        model, tags = self._model, list(group_rows(ranges.tag))
-        parts = [self._rounds(tag, ranges, rows) for tag, rows in tags]
-        ends = np.concatenate([np.empty(0, np.intp), *(part[0] for part in parts)])
-        latest = np.concatenate([np.empty((0, len(model.anchors))), *(part[1] for part in parts)])
-        time, tag, heard = ranges.time[ends], ranges.tag[ends], np.isfinite(latest).sum(axis=1)
-        fixes = np.full((len(ends), 7), np.nan)
+        model = self._model
+        ends, latest = self._rounds(ranges)
+        time, tag, heard = ranges.time[ends], ranges.tag[ends], np.isfinite(latest).sum(axis=1, dtype=np.int32)
+        heights = self._heights(ranges.tags, tag)
+        rows = np.full((len(ends), 7), np.nan)  # position, then covariance
         residual, status = np.full(len(ends), np.nan), np.full(len(ends), Status.LOST, np.uint8)
         if len(solved := np.flatnonzero(heard >= anchors_needed(model.axes))):
             features, geometry = model.encode(latest[solved])
-            position = model.predict(*self._windows(tag[solved], time[solved], features))
+            position = model.predict(*self._recent.windows(tag[solved], time[solved], features))
             covariance, residual[solved], status[solved] = self._judge(latest[solved], position, geometry)
-            fixes[solved] = np.column_stack([position, covariance])
-        for code, rows in group_rows(tag):
-            fixes[rows], status[rows] = self._coast(self._memories[code], time[rows], fixes[rows], status[rows])
-        if self._height is not None:
-            known = tag_heights(self._height, ranges.tags)[tag]
-            pinned = np.isfinite(known) & (status != Status.LOST)
-            fixes[pinned, 2], fixes[pinned, 6] = known[pinned], 0.0
+            rows[solved] = np.column_stack([position, covariance])
+        for code, own in group_rows(tag):
+            rows[own], status[own] = self._coast(code, time[own], rows[own], status[own])
+        pinned = np.isfinite(heights) & (status != Status.LOST)
+        rows[pinned, 2], rows[pinned, 6] = heights[pinned], 0.0
         velocity = np.full((len(ends), 3), np.nan)
-        result = Fixes(
-            time, tag, fixes[:, :3], velocity, fixes[:, 3:], heard.astype(np.int32), residual, status, ranges.tags
-        )
-        return result.take(np.argsort(ends))
+        return Fixes(time, tag, rows[:, :3], velocity, rows[:, 3:], heard, residual, status, ranges.tags)
 
-    def forget(self, tags: list[int]) -> None:
-        """Drop the memory of these tags."""
-        for tag in tags:
-            self._memories.pop(tag, None)
+    def forget(self, tag: int) -> None:
+        self._recent.streams.pop(tag, None)
+        self._last.pop(tag, None)
+        self._young = self._young and self._young.take(self._young.tag != tag)
 
-    def _rounds(self, tag: int, ranges: Ranges, rows: Array) -> tuple[Array, Array]:
-        """Each of a tag's rounds: its last row, and the latest range from each of the model's anchors."""
-        model = self._model
-        memory = self._memories.get(tag) or self._remember(tag, ranges.tags[tag])
-        time = np.concatenate([memory.range_time, ranges.time[rows]])
-        anchor = np.concatenate([memory.anchor, self._columns[ranges.anchor[rows]]])
-        measured = np.concatenate([memory.range, ranges.range[rows]])
-        # An anchor that the model does not know has index -1, and so lands in a spare last column.
-        ends, latest = latest_ranges(time, anchor, measured, len(model.anchors) + 1, model.max_age)
-        new = ends - len(memory.range_time)
-        young = time >= time[-1] - model.max_age
-        memory.range_time, memory.anchor, memory.range = time[young], anchor[young], measured[young]
-        return rows[new[new >= 0]], latest[new >= 0, :-1]
+    def _rounds(self, ranges: Ranges) -> tuple[Array, Array]:
+        """Each round's last row, and the latest range from each of the model's anchors."""
+        max_age, rows = self._model.max_age, [ranges.time, ranges.tag, ranges.anchor, ranges.range]
+        if young := self._young:
+            rows = [np.append(old, new) for old, new in zip(young.columns().values(), rows, strict=True)]
+        joined = Ranges(rows[0], rows[1], rows[2], rows[3], ranges.tags, ranges.anchors)
+        ends, table = range_table(joined, max_age)
+        newest = np.full(len(ranges.tags), -np.inf)
+        np.maximum.at(newest, joined.tag, joined.time)
+        self._young = joined.take(newest[joined.tag] - joined.time <= max_age)
+        ends -= len(joined) - len(ranges)
+        return ends[ends >= 0], table[ends >= 0][:, self._columns]
 
-    def _remember(self, tag: int, name: str) -> _Memory:
-        model = self._model
-        height = tag_heights(self._height, (name,))[0]
-        if model.axes == 2 and abs(height - model.origin[2]) > HEIGHT_WITHIN:
-            raise FirstpathError(f"the model was trained at a height of {model.origin[2]:.2f} m, not {height:g} m")
-        nothing = np.empty(0)
-        features = np.empty((0, model.features), np.float32)
-        self._memories[tag] = _Memory(np.empty(0, np.int32), nothing, nothing, features, nothing)
-        return self._memories[tag]
-
-    def _windows(self, tag: Array, time: Array, features: Array) -> tuple[Array, Array]:
-        """The remembered and new features together, and each new round's window into them."""
-        model, pool, count = self._model, [], 0
-        windows = np.empty((len(tag), model.steps), np.intp)
-        for code, rows in group_rows(tag):
-            memory = self._memories[code]
-            times = np.concatenate([memory.time, time[rows]])
-            pool.append(np.concatenate([memory.features, features[rows]]))
-            new = np.arange(len(memory.time), len(times))
-            windows[rows] = count + windows_by_time(times, new, model.steps, model.period, model.max_age)
-            count += len(times)
-            reachable = times >= times[-1] - model.steps * model.period - model.max_age
-            memory.time, memory.features = times[reachable], pool[-1][reachable]
-        return np.concatenate(pool), windows
+    def _heights(self, tags: tuple[str, ...], tag: Array) -> Array:
+        """(n,) m, NaN where not given."""
+        model, heights = self._model, tag_heights(self._height, tags)[tag]
+        if model.axes == 2 and len(other := heights[np.abs(heights - model.origin[2]) > HEIGHT_WITHIN]):
+            raise FirstpathError(f"the model was trained at a height of {model.origin[2]:.2f} m, not {other[0]:g} m")
+        return heights
 
     def _judge(self, latest: Array, position: Array, geometry: Array) -> tuple[Array, Array, Array]:
         """Covariances (n, 4), residuals and statuses. The ranges themselves say when the network is off its ground."""
@@ -190,11 +151,12 @@ class _Run:
         misses = corrected - np.linalg.norm(position[:, None] - model.positions, axis=2)
         return covariance[:, [0, 0, 1, 2], [0, 1, 1, 2]], np.sqrt(np.nanmean(misses**2, axis=1)), status
 
-    def _coast(self, memory: _Memory, time: Array, fixes: Array, status: Array) -> tuple[Array, Array]:
+    def _coast(self, tag: int, time: Array, fixes: Array, status: Array) -> tuple[Array, Array]:
         """Repeat a tag's last fix for a while in the rounds that have none."""
-        times, known = np.append(memory.fix_time, time), np.vstack([memory.fix, fixes])
+        earlier_time, earlier = self._last.get(tag, (-np.inf, np.full(7, np.nan)))
+        times, known = np.append(earlier_time, time), np.vstack([earlier, fixes])
         last = np.maximum.accumulate(np.where(status != Status.LOST, np.arange(1, len(times)), 0))
-        memory.fix_time, memory.fix = times[last[-1]], known[last[-1]]
+        self._last[tag] = times[last[-1]], known[last[-1]].copy()
         age = time - times[last]
         coasting = (status == Status.LOST) & (age <= COAST_FOR)
         growth = np.outer((_COAST_SPEED * age[coasting]) ** 2, [0, 0, 0, 1, 0, 1, self._model.axes - 2])

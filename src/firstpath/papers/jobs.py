@@ -1,18 +1,15 @@
 """Running a study's jobs in parallel, each at most once: results are kept under a digest of what made them."""
 
-import hashlib
 import json
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from firstpath.core.errors import FirstpathError
 from firstpath.core.files import atomic_path
-from firstpath.core.types import Progress, no_progress
+from firstpath.learn.architectures.digest import digest
 from firstpath.models.file import ModelFile, read_model_file
 from firstpath.parallel.map import parallel_map
 
@@ -32,21 +29,6 @@ class Job:
         return digest((self.function.__name__, self.arguments))
 
 
-def digest(value: Any) -> str:
-    """Of nested data classes, containers, arrays and plain values. Absent optional fields do not count."""
-    if is_dataclass(value):
-        value = {f.name: getattr(value, f.name) for f in fields(value) if getattr(value, f.name) is not None}
-    if isinstance(value, Mapping):
-        value = sorted(value.items())
-    if isinstance(value, list | tuple):
-        content = " ".join(map(digest, value)).encode()
-    elif isinstance(value, np.ndarray):
-        content = value.tobytes()
-    else:
-        content = value if isinstance(value, bytes) else repr(value).encode()
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
 @dataclass(frozen=True)
 class Workshop:
     """A study's output folder, and where its jobs run."""
@@ -54,10 +36,9 @@ class Workshop:
     folder: Path
     workers: int | None = None
     cluster: str | None = None
-    progress: Progress = no_progress
-    announce: Callable[[str], None] = field(default=lambda name: None)  # told of each job computed
+    announce: Callable[[str], None] | None = None  # given a line for each job computed
 
-    def run(self, jobs: Mapping[str, Job]) -> dict[str, Outcome]:
+    def run(self, jobs: Mapping[str, Job], stage: str = "") -> dict[str, Outcome]:
         """Each job's outcome by name. Only jobs with none on disk are computed, and equal jobs only once."""
         (self.folder / "jobs").mkdir(parents=True, exist_ok=True)
         paths = {name: self.folder / "jobs" / f"{job.digest()}.zip" for name, job in jobs.items()}
@@ -68,9 +49,17 @@ class Workshop:
             for done, (path, outcome) in enumerate(zip(waiting, results, strict=True), 1):
                 outcome.write(path)
                 outcomes[path] = _stored(path)  # so that a fresh run and a resumed one see the same values
-                self.announce(waiting[path])
-                self.progress(done / len(waiting))
+                if self.announce:
+                    self.announce(f"{stage}: {waiting[path]} ({done} of {len(waiting)})")
         return {name: outcomes[path] for name, path in paths.items()}  # type: ignore[misc]
+
+    def refuse_foreign_results(self, study: str) -> None:
+        """Raise if the folder's results.json, which a run replaces, is not this study's."""
+        path = self.folder / "results.json"
+        if self.folder.exists() and not self.folder.is_dir():
+            raise FirstpathError(f"{self.folder} is a file: give a folder for the results")
+        if path.exists() and f'"study": "{study}"'.encode() not in path.read_bytes():
+            raise FirstpathError(f"{path} is not from {study}: choose another folder")
 
     def write_results(self, results: Mapping[str, Any]) -> None:
         """Write results.json. A figure that does not exist is null, since JSON has no NaN."""

@@ -9,6 +9,7 @@ from firstpath.learn.architectures.loop import Network
 from firstpath.learn.architectures.recipes import Recipe
 
 _ITERATIONS = 5
+_LARGEST = 25.0  # of a scaled range, so that a wild reading does not swamp a network
 _SPANS = (2, 3, 4, 6, 9, 13, 20, 30, 45, 60)  # rounds that a straight line is fitted to
 
 
@@ -124,4 +125,4 @@ class Encoder(nn.Module):
             return torch.cat(parts, dim=1).float(), covariance
         expected = (position[:, None] - self.trilateration.anchors).square().sum(dim=2).sqrt()
         filled = torch.where(ranges.isnan(), expected + self.trilateration.offsets, ranges)
-        return ((filled - self.typical) / self.spread).float().clamp(-10, 10), covariance
+        return ((filled - self.typical) / self.spread).float().clamp(-_LARGEST, _LARGEST), covariance

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn, optim
 
+from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array
 from firstpath.learn.architectures.recipes import Recipe
 
@@ -27,7 +28,12 @@ OPTIMISERS: dict[str, Callable[..., optim.Optimizer]] = {
     "adamax": partial(optim.Adamax, foreach=True),
 }
 _WATCHED_WINDOWS = 2048  # held-out windows scored after each epoch
+_JUDGING_WINDOWS = 256  # training windows scored after each epoch, when they choose it
 _BLOCK = 256  # windows predicted at once
+
+
+class Diverged(FirstpathError):
+    """The weights have stopped being numbers."""
 
 
 def ignore_epoch(epoch: int, error: float) -> None:
@@ -65,7 +71,7 @@ class History:
 
     loss: list[float]  # on the training windows, with dropout on
     held_out_error: list[float]  # m, mean distance
-    cpu_seconds: float  # without the scoring after each epoch
+    cpu_seconds: float  # without the held-out scoring after each epoch
 
 
 @contextmanager
@@ -124,6 +130,10 @@ def misses(network: Network, examples: Examples) -> Array:
     return (answers - examples.targets[examples.windows[:, -1]]).double().numpy() * examples.scale
 
 
+def _mean_error(network: Network, examples: Examples) -> float:
+    return float(np.linalg.norm(misses(network, examples), axis=1).mean())
+
+
 def fit(
     network: Network, training: Examples, held_out: Examples, recipe: Recipe, on_epoch: EpochHook = ignore_epoch
 ) -> History:
@@ -142,14 +152,17 @@ def fit(
         start = time.thread_time()
         optimiser.param_groups[0]["lr"] = learning_rate(recipe, epoch)
         losses.append(_train_epoch(network, training, recipe, optimiser, loss))
+        own = _mean_error(network, training.at_most(_JUDGING_WINDOWS)) if recipe.judge == "training" else None
         seconds += time.thread_time() - start
-        errors.append(float(np.linalg.norm(misses(network, watched), axis=1).mean()))
+        errors.append(_mean_error(network, watched))
+        if not math.isfinite(errors[-1]):
+            raise Diverged(f"training {recipe.architecture} diverged in epoch {epoch + 1}")
         on_epoch(epoch + 1, errors[-1])
-        if errors[-1] < best_error:
-            best_epoch, best_error, best_weights = epoch, errors[-1], copy.deepcopy(network.state_dict())
+        if (error := errors[-1] if own is None else own) < best_error:
+            best_epoch, best_error, best_weights = epoch, error, copy.deepcopy(network.state_dict())
         elif recipe.patience and epoch - best_epoch >= recipe.patience:
             break
-    if recipe.keep_best and best_weights is not None:
+    if best_weights is not None:
         network.load_state_dict(best_weights)
     return History(losses, errors, seconds)
 

@@ -127,3 +127,23 @@ class RangeErrorLstm(Network):
         # The taps are read last to first: the leading edge says most, and is then freshest in memory.
         steps = windows.flip(2).reshape(self.shape)
         return self.output(self.recurrent(steps)[:, -1:])
+
+
+class CirRangeLstm(Network):
+    """The LSTM across packets, with each packet's measured range as its last feature.
+
+    Besides an error, it gives the weights of a mean of the window's ranges. How far the latest range is from that
+    mean joins the error, so a range that jumps is corrected in full and not through saturating gates.
+    """
+
+    def __init__(self, features: int, recipe: Recipe, unit: float) -> None:
+        """One unit of the range is `unit` units of the error."""
+        super().__init__()
+        self.unit, width = unit, recipe.widths[0]
+        self.recurrent = Recurrent(features + 1, recipe.widths, width, recipe.dropout)
+        self.output = nn.Sequential(nn.ReLU(), nn.Dropout(recipe.dropout), nn.Linear(width, 1 + recipe.steps))
+
+    def forward(self, windows: Tensor) -> Tensor:
+        jumps = (windows[:, -1:, -1:] - windows[:, :, -1:]) * self.unit
+        answers = self.output(self.recurrent(torch.cat([windows, jumps.tanh()], dim=2))[:, -1:])
+        return answers[:, :, :1] + answers[:, :, 1:].softmax(dim=2) @ jumps

@@ -13,6 +13,7 @@ class Recipe:
     widths: tuple[int, ...] = ()  # of the hidden layers
     steps: int = 1  # rounds or packets in a window
     dropout: float = 0.0
+    spread: float = 1.0  # position networks: the deviation that ranges and positions are scaled to
     epochs: int = 100
     batch: int = 5
     optimiser: str = "nadam"
@@ -20,14 +21,14 @@ class Recipe:
     schedule: str = "constant"  # or "step" (times 0.8 every 50 epochs), or "cosine"
     loss: str = "mse"
     epoch_windows: int | None = None  # an epoch draws at most this many windows, so long recordings cost no more
-    keep_best: bool = True  # the epoch with the least held-out error, and not the last
+    judge: str = "held-out"  # whose least error chooses the epoch to keep; "training" where the held-out data is a test
     patience: int | None = None  # stop after this many epochs with no gain
     ridge: float = 1e-8  # ELM: penalty on the output weights, per example
     pitch: float = 0.1  # fingerprinting: m between the map's cells
     neighbours: int = 4  # fingerprinting: cells averaged
 
 
-_LSTM = Recipe("lstm", widths=(256, 256), steps=30, dropout=0.2, epoch_windows=1907)
+_LSTM = Recipe("lstm", widths=(256, 256), steps=30, dropout=0.2, spread=4.0, epoch_windows=1907)
 _CIR = Recipe(
     "cir-lstm",
     widths=(64, 48, 32, 24),
@@ -52,9 +53,10 @@ POSITION_RECIPES = {
         Recipe("fingerprint"),
         Recipe(
             "geometric-lstm",
-            widths=(48,),
+            widths=(32,),
+            dropout=0.3,
             steps=30,
-            epochs=40,
+            epochs=30,
             batch=64,
             optimiser="adam",
             learning_rate=5e-3,
@@ -69,14 +71,18 @@ RANGE_RECIPES = {
     for recipe in (
         _CIR,
         replace(_CIR, architecture="cir-lstm-packets", steps=5),
+        replace(_CIR, architecture="cir-range-lstm", steps=5),
         replace(_CIR, architecture="diagnostics-lstm"),
     )
 }
 RECIPES = POSITION_RECIPES | RANGE_RECIPES
 
 
-def recipe_named(name: str) -> Recipe:
-    """An architecture's default recipe."""
+def recipe_named(name: str, epochs: int | None = None) -> Recipe:
+    """An architecture's default recipe, perhaps with another number of epochs."""
     if name.lower() not in RECIPES:
         raise FirstpathError(f"there is no architecture '{name}': choose from {', '.join(RECIPES)}")
-    return RECIPES[name.lower()]
+    if epochs is not None and epochs < 1:
+        raise FirstpathError("training takes at least one epoch")
+    recipe = RECIPES[name.lower()]
+    return replace(recipe, epochs=epochs or recipe.epochs)

@@ -1,10 +1,16 @@
-"""The paper's simulated hall, with our choices where it is silent."""
+"""The runs of the study: the paper's simulated hall, with our choices where it is silent, and real recordings."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from firstpath.core.errors import FirstpathError
 from firstpath.core.types import UNNAMED_TAG, Array, Ranges, Site, Track
+from firstpath.formats.read import read_anchors, read_ranges, read_truth
+from firstpath.learn.architectures.positions import is_level
+from firstpath.papers.recordings import anchors_beside, run_name, truth_beside
+from firstpath.pipeline.rounds import prepare
 from firstpath.simulate.waveform import measure_distances
 
 ANCHORS = np.array([(5, 18), (18, 5), (18, 18), (0, 10), (10, 0)], dtype=float)  # the paper gives the first three
@@ -12,7 +18,7 @@ RECTANGLE = np.array([(0, 2), (15, 2), (15, 15), (0, 15)], dtype=float)
 UNSEEN_PATH = np.array([(3, 4), (7, 12), (13, 13), (8, 8), (12, 5)], dtype=float)  # inside the rectangle
 SAMPLES = 2582
 TRAINING_SHARE = 0.75
-SPEED = 1.2  # m/s; a lap is then no whole number of samples, so that no test point repeats a recent training point
+SPEED = 1.2  # m/s
 RATE = 10.0  # Hz
 
 
@@ -49,3 +55,20 @@ def simulate_walk(corners: Array, samples: int, anchors: int, seed: int) -> Run:
 
 def _on_floor(points: Array) -> Array:
     return np.pad(points, ((0, 0), (0, 1)))
+
+
+def load_run(path: Path) -> Run:
+    """A recording with the anchors and truth beside it. Tags that stay level are given their mean height."""
+    recording, anchors, truth_path = read_ranges(path), anchors_beside(path), truth_beside(path)
+    site = read_anchors(anchors) if anchors else recording.site
+    if site is None or truth_path is None:
+        raise FirstpathError(f"{path} needs anchors.csv and {run_name(path)}.truth.csv in its folder")
+    truth = read_truth(truth_path)
+    heights = truth.position[:, 2] if site.has_heights else np.zeros(1)
+    if np.isnan(heights).any():
+        raise FirstpathError(f"{truth_path} needs a column z, since the anchors have heights")
+    ranges = prepare(recording.ranges, site)[0]
+    if not len(ranges):
+        raise FirstpathError(f"{path} has no usable ranges from the anchors in its folder")
+    ranges = Ranges(ranges.time, ranges.tag, ranges.anchor, ranges.range, ranges.tags, ranges.anchors)
+    return Run(site, ranges, truth, float(heights.mean()) if is_level(heights) else None)

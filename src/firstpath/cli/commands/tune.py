@@ -1,0 +1,59 @@
+"""`firstpath tune`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from firstpath.cli import options
+
+
+def command(
+    logs: Annotated[list[Path], typer.Argument(metavar="RANGES...", help="Ranges tables or device logs.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="Where to save the best model.")],
+    architecture: Annotated[str, typer.Option(metavar="NAME", help="As for `train`.")] = "geometric-lstm",
+    anchors: options.Anchors = None,
+    truth: Annotated[list[Path] | None, typer.Option("--truth", help="True positions; repeat for each log.")] = None,
+    height: options.Heights = None,
+    side: options.Side = None,
+    trials: Annotated[int, typer.Option(min=1, help="Trials in all, counting those of earlier runs.")] = 30,
+    epochs: Annotated[int | None, typer.Option(min=1, help="Epochs a trial [the architecture's own].")] = None,
+    study: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keeps the trials, so that a search resumes [OUTPUT.study].")
+    ] = None,
+    seed: options.Seed = 0,
+    units: options.Units = None,
+    format: options.Format = None,
+    rate: options.Rate = None,
+    workers: options.Workers = None,
+    cluster: options.Cluster = None,
+) -> None:
+    """Search a network's hyperparameters on your own data, and save the best model."""
+    from firstpath.cli.console import say
+    from firstpath.core.errors import FirstpathError, require_extra
+    from firstpath.core.files import refuse_overwrite
+    from firstpath.learn.architectures.recipes import recipe_named
+
+    recipe_named(architecture)
+    refuse_overwrite(output, [*logs, *(truth or []), anchors])
+    if output.is_dir() or not output.parent.is_dir():  # found now, and not after hours of trials
+        raise FirstpathError(f"cannot write {output}: give a file in a folder that exists")
+    require_extra("train")
+    from firstpath.learn.architectures.tuning import tune_architecture
+    from firstpath.learn.data import load_runs
+
+    heights = options.parse_heights(height)
+    data = load_runs(logs, truth or [], anchors, heights, side, units=units, format=format, rate=rate)
+    trained = tune_architecture(
+        architecture,
+        data,
+        study or Path(f"{output}.study"),
+        trials=trials,
+        epochs=epochs,
+        seed=seed,
+        workers=workers,
+        cluster=cluster,
+        announce=say,
+    )
+    trained.model.to_file().write(output)
+    say(f"{trained}\nWrote {output}")

@@ -1,0 +1,78 @@
+import json
+from dataclasses import replace
+
+from firstpath.papers.cir import study as cir
+from firstpath.papers.jobs import Workshop
+from firstpath.papers.trajectory import study as trajectory
+
+
+def test_the_first_study_quickly(cli, tmp_path):
+    first = cli("reproduce", "trajectory-lstm", "--quick", "--workers", 1, "-o", tmp_path)
+    results = json.loads((tmp_path / "results.json").read_text())
+    errors = {name: figures["error"] for name, figures in results["methods"].items()}
+    assert errors["geometric-lstm"] < errors["mle"] < errors["llse"] < errors["centroid"]
+    assert errors["lstm"] != errors["lstm, trilaterated labels"]
+    assert {name: len(runs) for name, runs in results["sweeps"].items()} == {
+        "learning rate": 4,
+        "optimiser": 7,
+        "loss": 3,
+        "batch size": 4,
+        "hidden nodes": 6,
+        "time steps": 4,
+        "layers": 4,
+    }
+    assert len({tuple(run["loss"]) for runs in results["sweeps"].values() for run in runs.values()}) == 32 - 6
+    assert results["anchors"]["mle"]["5"] < results["anchors"]["mle"]["3"] == errors["mle"]
+    verdicts = {claim["claim"]: claim["holds"] for claim in results["claims"]}
+    assert (verdicts["LLSE beats MLE"], verdicts["The weighted centroid is the worst"]) == (False, True)
+    page = (tmp_path / "report.html").read_text()
+    assert "A QUICK RUN" in page
+    assert page.count("<img") == len(list((tmp_path / "figures").iterdir())) == 11
+    assert "training: lstm (" in first.stderr
+
+
+def test_the_second_study_quickly(cli, refused, tmp_path):
+    cli("reproduce", "cir-lstm", "--quick", "--workers", 1, "-o", tmp_path)
+    (data,) = json.loads((tmp_path / "results.json").read_text())["data"]
+    assert data["links"] == 170
+    for protocol, splits in ("shuffled packets", 1), ("unseen links", 5):
+        assert [len(histories) for histories in data[protocol]["training"].values()] == [splits] * 3
+        assert list(data[protocol]["range_error"]["cir-lstm"]["tags"]) == ["T1", "T2", "T3", "T4"]
+        positions = data[protocol]["position_error"]
+        assert list(positions["ls"]) == list("45678")
+        assert positions["wrls, true errors"]["8"]["all"] < 0.001 < positions["ls"]["8"]["all"]
+    assert (tmp_path / "report.html").read_text().count("<img") == 4
+    assert "not from trajectory-lstm" in refused("reproduce", "trajectory-lstm", "--quick", "-o", tmp_path)
+
+
+def test_the_command_refuses_options_that_do_not_fit(refused, tmp_path):
+    run = tmp_path / "a.ranges.csv"
+    run.write_text("time,anchor,range\n0,A,1\n")
+    assert "one --test run for each" in refused("reproduce", "trajectory-lstm", "--data", run, "-o", tmp_path / "out")
+    assert "another run" in refused(
+        "reproduce", "trajectory-lstm", "--data", run, "--test", run, "-o", tmp_path / "out"
+    )
+    assert "leave out --test" in refused("reproduce", "cir-lstm", "--test", run, "-o", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_our_best_on_the_papers_split():
+    hall = trajectory.simulate_walk(trajectory.RECTANGLE, trajectory.SAMPLES, 3, seed=2)
+    model = trajectory.train(hall, trajectory.recipe("geometric-lstm", trajectory.FULL), 0)
+    assert trajectory.score(trajectory.after_split(hall), model, 29).settings["error"] <= 0.035
+
+
+def test_a_model_carries_to_another_real_run(real_data):
+    runs = [trajectory.load_run(real_data / "ronet-pozyx" / f"val-02-{run}.ranges.csv") for run in (22, 32)]
+    model = trajectory.train(runs[0], replace(trajectory.recipe("geometric-lstm", trajectory.FULL), epochs=4), 0, 0.9)
+    assert trajectory.score(runs[1], model).settings["error"] < 0.8 * trajectory.score(runs[1], "mle").settings["error"]
+
+
+def test_shuffled_packets_flatter_a_network_on_real_cirs(real_data, tmp_path):
+    dataset = cir.load_dataset(real_data / "kolakowski-flat")
+    recipes, errors = [replace(cir.RANGE_RECIPES["cir-range-lstm"], epochs=3)], []
+    for protocol in cir.SHUFFLED, cir.UNSEEN:
+        figures = cir.run_protocol(Workshop(tmp_path, 1), dataset, protocol, recipes, 0, cir.QUICK).figures
+        assert figures["position_error"] == {}
+        errors.append(figures["range_error"]["cir-range-lstm"]["all"])
+    assert errors[0] < 0.12 < 0.2 < errors[1]
