@@ -232,4 +232,4 @@ async def _keep_house(intake: Intake, monitor: Monitor, expiry: float) -> None:
         before = time.monotonic() - expiry
         intake.expire(before)
         intake.engine.scene.expire(before)
-        monitor.refresh()
+        await monitor.refresh()

@@ -1,5 +1,6 @@
 """How the service and its anchors are doing, for the map, the API and the terminal."""
 
+import asyncio
 import math
 import re
 import time
@@ -13,7 +14,7 @@ from firstpath.pipeline.summary import BROKEN_SHARE, Summary
 
 SILENT_AFTER = 10.0  # s
 HEALTH_WINDOW = 30.0  # s over which the share of rejected ranges is taken
-SUMMARY_SHARE = 0.005  # of the service's time, and so of the fixes, that looking for misplaced anchors may hold up
+SUMMARY_SHARE = 0.02  # of the time in which a thread looks for misplaced anchors
 REMINDER = 60.0  # s between messages about dropped data
 
 
@@ -27,14 +28,14 @@ class Monitor:
         self._dropped: dict[str, int] = {}
         self._told: set[object] = set()
 
-    def refresh(self) -> None:
+    async def refresh(self) -> None:
         """Take a new summary if there is news and time for it, and tell the user what has come up."""
         now = time.monotonic()
         if now >= self._due and self._ledger.ranges > self._summarised:
             self._summarised = self._ledger.ranges
-            spent = time.thread_time()
-            self._summaries.append((now, summary := self._engine.tracker.summary()))
-            self._due = now + min((time.thread_time() - spent) / SUMMARY_SHARE, 60.0)
+            summary = await asyncio.to_thread(self._engine.tracker.summary_job())
+            self._summaries.append((now, summary))
+            self._due = now + min((time.monotonic() - now) / SUMMARY_SHARE, HEALTH_WINDOW / 2)
             while self._summaries[1][0] < now - HEALTH_WINDOW:
                 self._summaries.popleft()
             for finding in summary.findings:
