@@ -72,8 +72,8 @@ def test_over_udp_and_serial_one_tag_only(serve_udp, receiver, tmp_path):
         times = []
         for step in range(5):
             service.send(json_round(step))
-            gga, rmc, _ = parse(datagram := receiver.recv(1000))
-            assert autopilot.read_until(datagram[-8:]).count(b"$GPGGA") == 1
+            gga, rmc, _ = parse(receiver.recv(1000))
+            assert gga.lat.encode() in autopilot.read_until(b"$GPGST")
             times.append(rmc.datetime.timestamp())
         np.testing.assert_allclose(np.diff(times), 0.1, atol=0.011)
         np.testing.assert_allclose(east_north(gga, origin), place(4)[:2], atol=0.15)
