@@ -155,9 +155,7 @@ def main(data: Path) -> None:
     for obstructed, results in surveys.items():
         covered = np.mean(np.concatenate([errors < 1.73 * stated for errors, stated in results]))
         typical = np.median([errors.mean() for errors, _ in results])
-        print(
-            f"simulated, obstructed {obstructed}: {len(results)} sites, {typical:.2f} m, {covered:.0%} in the 95% circle"
-        )
+        print(f"simulated, obstructed {obstructed}: {len(results)} sites, {typical:.2f} m, {covered:.0%} in 95% circle")
 
 
 if __name__ == "__main__":

@@ -76,6 +76,10 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, name):
     assert not recording.skipped
 
 
+def test_a_wide_table_may_carry_the_true_position(saved):
+    assert read_ranges(saved("t,north,south,east,x,y\n0,1,2,3,4,5\n")).ranges.anchors == ("north", "south", "east")
+
+
 def test_a_name_is_never_a_pattern(saved):
     saved("time,anchor,range\n0,other,1\n", "a1.csv")
     assert rows_of(read_ranges(saved(CLEAN, "a[1].csv"))) == EXPECTED

@@ -30,8 +30,8 @@ MAX_SUSPECTS = 3
 LEAST_CELLS = 12  # different places from which it was heard, before it is called misplaced
 LEAST_MOVE = 0.7  # m
 LEAST_CHANGE = 0.45  # m, that the move makes to some of its ranges
-STEADY = 0.07  # m, median size of errors in line of sight
-LEAST_GAIN = 0.9  # cost per range of the accused; as if each had been off by two or three times the noise
+CLEAN, STEADY = 0.05, 0.075  # m, the usual and the largest median size of errors in line of sight
+LEAST_GAIN = 0.55  # cost per range of the accused; as if each had been off by one or two times the noise
 CLEAR_LEAD = 0.25  # share of its gain by which a story must beat the next
 GOOD_FIT = 0.15  # m, median size of the residuals that a story leaves
 LEAST_SPREAD = 0.15  # radians; from one direction, a wall in the way looks just like an anchor further off
@@ -105,7 +105,10 @@ def _best_story(listed: Fit, has_heights: bool) -> _Story | None:
     gain = listed.cost - best.fit.cost
     rivals = [story.fit.cost for story in stories[1:] if not _agree(story, best, listed)]
     clear = min(rivals, default=listed.cost) - best.fit.cost > CLEAR_LEAD * gain
-    return best if clear and gain > LEAST_GAIN * weight[np.isin(anchor, best.anchors)].sum() else None
+    own = np.isin(anchor, best.anchors)
+    # Where all ranges are poor, as behind walls, moving an anchor gains more by chance.
+    roughness = np.clip(np.median(best.fit.errors()[~own]) / CLEAN, 1.0, 2.0) ** 2
+    return best if clear and gain > LEAST_GAIN * roughness * weight[own].sum() else None
 
 
 def _agree(other: _Story, best: _Story, listed: Fit) -> bool:
@@ -147,9 +150,10 @@ def _is_sound(story: _Story, listed: Fit) -> bool:
     distances = np.linalg.norm(now, axis=1) + 1e-9
     least, most = np.percentile(distances - np.linalg.norm(before, axis=1), [10, 90])
     # A wall only lengthens ranges, and scatters them too.
-    steady = np.median(errors[own]) < max(STEADY, 1.3 * np.median(errors[~own]))
+    steady = np.median(errors[own]) < STEADY
+    sideways = min(-least, most) > LEAST_CHANGE / 2
     return bool(
-        (least < -LEAST_CHANGE or (most > LEAST_CHANGE and steady))
+        (least < -LEAST_CHANGE or sideways or (most > LEAST_CHANGE and steady))
         and np.linalg.norm(now[0] - before[0]) > LEAST_MOVE
         and np.sqrt((now / distances[:, None]).var(axis=0).sum()) > LEAST_SPREAD
         and fit.spots.sightings["weight"][own].sum() >= LEAST_CELLS

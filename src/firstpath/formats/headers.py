@@ -104,6 +104,7 @@ _WIDE_LABEL = re.compile(
 def anchor_columns(names: Sequence[str]) -> dict[str, Column]:
     """The anchors of a wide table, from headers such as A1, A1_mm or "range A1 (cm)"."""
     known = {name for roles in (RANGE_ROLES, FIX_ROLES) for item in roles.items() for name in _meanings(*item)}
+    known -= {"east", "north", "up"}  # anchors are often named after their walls
     bare: list[tuple[str, Column]] = []
     labelled: list[tuple[str, Column]] = []
     for index, name in enumerate(names):
