@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from firstpath.formats.read import read_truth as read_truth
     from firstpath.formats.write import write_fixes as write_fixes
     from firstpath.models.load import load_model as load_model
+    from firstpath.pipeline.correct import correct as correct
     from firstpath.pipeline.locate import Result as Result
     from firstpath.pipeline.locate import locate as locate
     from firstpath.pipeline.tracker import Tracker as Tracker
@@ -25,6 +26,7 @@ _MODULES = {
     "formats.read": ("read_anchors", "read_ranges", "read_truth"),
     "formats.write": ("write_fixes",),
     "models.load": ("load_model",),
+    "pipeline.correct": ("correct",),
     "pipeline.locate": ("Result", "locate"),
     "pipeline.tracker": ("Tracker",),
 }

@@ -1,7 +1,9 @@
 """The compiled tracker and smoother over blocks of ranges, with every tag's state carried between blocks."""
 
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,8 +42,14 @@ def _columns(ranges: Ranges, errors: ErrorMixture) -> Columns:
 class Engine:
     """Takes ranges whose rounds are adjacent and in time order for each tag, indexed by the layout's anchors."""
 
-    def __init__(self, layout: Layout, tuning: Tuning, threads: int = 1) -> None:
-        self.layout, self._tuning, self._threads = layout, tuning.record(), threads
+    def __init__(
+        self, layout: Layout, tuning: Tuning, threads: int = 1, tuned_for: Collection[str] | None = None
+    ) -> None:
+        """Tags whose ids are not in `tuned_for`, if it is given, get the default tuning."""
+        self.layout, self._threads, self._tuned_for = layout, threads, tuned_for
+        self._tunings = np.concatenate([tuning.record(), Tuning().record()])
+        self._ids: tuple[str, ...] = ()
+        self._tuning_of = np.empty(0, np.uint8)
         self._tags = aligned_zeros(0, TAG)
 
     def forget(self, tag: int) -> None:
@@ -56,21 +64,26 @@ class Engine:
             grown = aligned_zeros(max(len(ranges.tags), 2 * len(self._tags)), TAG)
             grown[: len(self._tags)].view(np.uint8)[:] = self._tags.view(np.uint8)
             self._tags = grown
+        if ranges.tags is not self._ids:
+            self._ids, tuned = ranges.tags, self._tuned_for
+            self._tuning_of = np.array([tuned is not None and tag not in tuned for tag in ranges.tags], np.uint8)
         rows = len(ranges) if smooth_rows is None else smooth_rows
         bounds, columns = round_bounds(ranges), _columns(ranges, errors)
         round_tag, rounds = ranges.tag[bounds[:-1]], int(np.searchsorted(bounds, rows))
         threads = max(min(self._threads, len(ranges.tags), len(ranges) // ROWS_PER_THREAD), 1)
         records, rejected = np.empty(len(round_tag), FIX), np.zeros(len(ranges), bool)
         order, starts = group_by_code(round_tag, len(ranges.tags))
+        site = (self.layout.anchors, heights, self.layout.sides, self._tunings, self._tuning_of)
+        block = _Block(self._tags, round_tag, bounds, columns, *site, records, rejected)
 
         def work(thread: int) -> None:
-            job = _Job(self._tags, round_tag, bounds, columns, self.layout, heights, self._tuning, records, rejected)
-            first, last = np.searchsorted(starts, np.array([thread, thread + 1]) * len(order) / threads)
+            worker, share = _Worker(block), len(order) / threads
+            first, last = np.searchsorted(starts, (int(thread * share + 0.5), int((thread + 1) * share + 0.5)))
             if smooth_rows is None:
-                job.track(order[starts[first] : starts[last]])
+                worker.track(order[starts[first] : starts[last]])
             else:
                 for tag in range(first, last):
-                    job.smooth(order[starts[tag] : starts[tag + 1]], rounds)
+                    worker.smooth(tag, order[starts[tag] : starts[tag + 1]], rounds)
 
         if threads == 1:
             work(0)
@@ -82,67 +95,53 @@ class Engine:
         return Estimate(fixes, bounds[: rounds + 1], rejected[:rows])
 
 
-class _Job:
-    """One thread's share of a block, with its own scratch space."""
+class _Block(NamedTuple):
+    """What the threads share, in the order that `track_rounds` takes it."""
 
-    def __init__(
-        self,
-        tags: Array,
-        round_tag: Array,
-        bounds: Array,
-        columns: Columns,
-        layout: Layout,
-        heights: Array,
-        tuning: Array,
-        records: Array,
-        rejected: Array,
-    ) -> None:
-        self._tags, self._round_tag, self._sizes, self._records = tags, round_tag, np.diff(bounds), records
-        self._heights, self._sides, self._tuning = heights, layout.sides, tuning
-        problem = np.empty(1, PROBLEM)
-        self._fixed = (
-            tags,
-            round_tag,
-            bounds,
-            columns,
-            layout.anchors,
-            heights,
-            layout.sides,
-            tuning,
-            problem,
-            records,
-            rejected,
-        )
+    tags: Array
+    round_tag: Array
+    bounds: Array
+    columns: Columns
+    anchors: Array
+    heights: Array
+    sides: Array
+    tunings: Array
+    tuning_of: Array
+    fixes: Array
+    rejected: Array
+
+
+class _Worker:
+    """One thread's scratch space and tape."""
+
+    def __init__(self, block: _Block) -> None:
+        self._block, self._sizes, self._problem = block, block.bounds[1:] - block.bounds[:-1], np.empty(1, PROBLEM)
         self._round_steps, self._range_steps = np.empty(1, ROUND_STEP), np.empty(self._sizes.max(initial=0), RANGE_STEP)
 
     def track(self, rounds: Array) -> None:
-        track_rounds(rounds, self._round_steps, self._range_steps, False, *self._fixed)
+        track_rounds(rounds, self._round_steps, self._range_steps, False, self._problem, *self._block)
 
-    def smooth(self, rounds: Array, revised_before: int) -> None:
+    def smooth(self, tag: int, rounds: Array, revised_before: int) -> None:
         """Smooth those of one tag's rounds that come before an index, in overlapping windows."""
-        edges = np.append(0, np.cumsum(self._sizes[rounds]))
+        block, edges = self._block, np.append(0, np.cumsum(self._sizes[rounds]))
         start, stop = 0, int(np.searchsorted(rounds, revised_before))
         while start < stop:
-            tag = self._round_tag[rounds[0]]
             end = min(_window_end(edges, start, 1.0), stop)
-            ahead = _window_end(edges, end, LOOK_AHEAD) if end < len(rounds) else end
+            ahead = _window_end(edges, end, LOOK_AHEAD)
             rows = edges[start : ahead + 1] - edges[start]
             if len(self._round_steps) < ahead - start:
                 self._round_steps = np.empty(ahead - start, ROUND_STEP)
             if len(self._range_steps) < rows[-1]:
                 self._range_steps = np.empty(rows[-1], RANGE_STEP)
             tape = self._round_steps, self._range_steps
-            track_rounds(rounds[start:end], *tape, True, *self._fixed)
+            track_rounds(rounds[start:end], *tape, True, self._problem, *block)
             if ahead > end:
-                state = self._tags[tag : tag + 1].view(np.uint8)
-                saved = state.copy()
-                track_rounds(
-                    rounds[end:ahead], tape[0][end - start :], tape[1][rows[end - start] :], True, *self._fixed
-                )
+                state = block.tags[tag : tag + 1].view(np.uint8)
+                saved, rest = state.copy(), (tape[0][end - start :], tape[1][rows[end - start] :])
+                track_rounds(rounds[end:ahead], *rest, True, self._problem, *block)
                 state[:] = saved
-            smooth_rounds(
-                rounds[start:ahead], rows, *tape, self._heights[tag], self._sides, self._tuning, self._records
-            )
+            tuning = block.tunings[block.tuning_of[tag] :]
+            smooth_rounds(rounds[start:ahead], rows, *tape, block.heights[tag], block.sides, tuning, block.fixes)
             start = end
 
 

@@ -3,12 +3,13 @@
 import math
 
 from firstpath.core.types import Array
-from firstpath.estimate.algebra import Vector, add_scaled, dot, lean, sight, vector
+from firstpath.estimate.algebra import Vector, add_scaled, dot, lean, plus, sight, vector
 from firstpath.estimate.records import Record
 from firstpath.estimate.search import ROOT_TWO_PI
 from firstpath.estimate.state import COMMON, COMPONENTS, MAX_LINKS, SHARED, SLOPE, STATES, VELOCITY, nearness
 
 MOST_AGILITY = 100.0  # m^2/s^3
+MOST_NOISE = 0.5**2  # m^2
 IN_USE = 1.0  # s; a link heard this lately keeps its place
 
 
@@ -116,14 +117,7 @@ def open_link(tag: Record, anchor: int, time: float, tuning: Record) -> int:
         return -1
     link = tag.links[index]
     link.anchor, link.time, link.interval, link.travelled = anchor, -math.inf, math.inf, tag.travelled
-    link.noise, link.roughness, link.surprise, link.lasting, link.misfit, link.rejected = (
-        noise,
-        1.0,
-        0.0,
-        0.0,
-        0.0,
-        False,
-    )
+    link.noise, link.surprise, link.lasting, link.misfit, link.rejected = noise, 0.0, 0.0, 0.0, False
     reset_state(tag, SHARED + 2 * index, 0.0, tuning.anchor_offset**2)
     reset_state(tag, SHARED + 2 * index + 1, 0.0, 0.0)
     return index
@@ -133,6 +127,42 @@ def open_link(tag: Record, anchor: int, time: float, tuning: Record) -> int:
 def calibration(tag: Record, index: int, distance: float) -> float:
     """What the offsets add to a range of link `index`, in metres."""
     return tag.mean[COMMON] + tag.mean[SLOPE] * nearness(distance) + tag.mean[SHARED + 2 * index]
+
+
+@lean
+def scale_state(values: Array, matrix: Array, index: int, count: int, factor: float) -> None:
+    """Multiply one state by a factor, in a vector and on both sides of a symmetric matrix."""
+    values[index] *= factor
+    add_scaled(matrix[index], factor - 1.0, matrix[index], count)
+    matrix[index, index] *= factor
+    for other in range(count):
+        matrix[other, index] = matrix[index, other]
+
+
+@lean
+def _age_offset(tag: Record, index: int, elapsed: float, direction: Vector, tuning: Record) -> float:
+    """An anchor's offset follows its antenna's pattern, so it changes as the tag moves round it.
+
+    One that has lasted is the device's own: it may be larger, and fades more slowly. Returns the share kept.
+    """
+    link, offset = tag.links[index], SHARED + 2 * index
+    turn = plus(direction, -1.0, vector(link.direction))
+    link.ageing = 0.0 if elapsed == math.inf else link.ageing + elapsed / tuning.offset_time
+    if elapsed < math.inf and link.ageing < 0.02 and dot(turn, turn) < 0.01:
+        return 1.0
+    for axis in range(3):
+        link.direction[axis] = direction[axis]
+    if elapsed == math.inf:
+        return 1.0
+    pattern, own = (
+        tuning.anchor_offset**2,
+        tuning.lasting_share * max(abs(link.lasting) - tuning.lasting_from, 0.0) ** 2,
+    )
+    ageing, link.ageing = link.ageing + math.sqrt(dot(turn, turn)) / tuning.offset_angle, 0.0
+    kept = math.exp(-ageing * (pattern + 0.1 * own) / (pattern + own))
+    scale_state(tag.mean, tag.covariance, offset, state_count(tag), kept)
+    tag.covariance[offset, offset] += (1.0 - kept**2) * (pattern + own)
+    return kept
 
 
 @lean
@@ -158,15 +188,11 @@ def update(
         part = weights[k] / deviations[k] ** 2
         sharpness, centre = sharpness + part, centre + part * means[k]
     centre /= sharpness
-    drift_variance = link.roughness * tuning.drift_scale**2 / sharpness + tuning.drift_skew * max(mean[drift], 0.0) ** 2
+    drift_variance = tuning.drift_scale**2 / sharpness + tuning.drift_skew * max(mean[drift], 0.0) ** 2
     ageing = elapsed / tuning.drift_time + (tag.travelled - link.travelled) / tuning.drift_length
     kept = 1.0 / (1.0 + ageing * (1.0 + 0.5 * ageing))  # exp(-ageing), near enough
     link.travelled = tag.travelled
-    reopened = tuning.anchor_offset**2 - covariance[offset, offset]
-    covariance[offset, offset] += max(reopened, 0.0) * min(elapsed / tuning.calibration_time, 1.0)
-    reopened = tuning.lasting_share * link.lasting**2 - covariance[offset, offset]
-    lasting_rate = min(elapsed, 1.0) / tuning.lasting_time
-    covariance[offset, offset] += max(reopened, 0.0) * lasting_rate
+    step.offset_kept = _age_offset(tag, index, elapsed, direction, tuning)
 
     # Everything but the drift: its covariance with the state, its variance, and what it leaves of the range.
     gain[:] = 0.0
@@ -210,7 +236,8 @@ def update(
     used = total / (total + outlier)
     link.rejected, link.misfit = used < 0.5, judged_left
     if abs(judged_left) < 2.0:
-        link.lasting += lasting_rate * (judged_left - centre - link.lasting)
+        unexplained = judged_left - centre + mean[offset]
+        link.lasting += (unexplained - link.lasting) * min(elapsed, 1.0) / tuning.lasting_time
     if used < 1e-3:
         on, precision, pull, total = 1.0, on_precision, 0.0, 1.0
     on, precision, pull = on / total, precision / total, pull / total
@@ -238,16 +265,12 @@ def update(
     for row in range(count):
         add_scaled(covariance[row], -weight * gain[row], gain, count)
 
-    # Learn how noisy and how rough this link is from the size and the persistence of its innovations.
+    # White noise makes innovations large; motion and drift make them alike from one to the next.
     if not known and used > 0.5:
         surprise = min(max(surprise, -2.5), 2.5)
-        size, persistence = surprise**2 - 1.0, surprise * link.surprise
-        change = tuning.noise_rate * (size - persistence) * math.sqrt(link.noise * on_precision)
-        link.noise = min(max(link.noise * max(1.0 + change, 0.5), 1e-4), 0.25)
-        change = tuning.roughness_rate * (persistence + tuning.roughness_size * size)
-        link.roughness += (1.0 - link.roughness) * min(elapsed / tuning.roughness_time, 1.0)
-        link.roughness = min(max(link.roughness * max(1.0 + change, 0.5), 0.03), 20.0)
-        link.surprise = surprise
+        excess = surprise * (surprise - link.surprise) - tuning.noise_target
+        factor = 1.0 + tuning.noise_rate * excess * math.sqrt(link.noise * on_precision)
+        link.noise, link.surprise = min(max(link.noise * factor, tuning.least_noise**2), MOST_NOISE), surprise
     for axis in range(3):
         step.direction[axis] = direction[axis]
     step.nearness, step.precision, step.pull, step.kept = near, weight, weight * error, kept

@@ -23,6 +23,7 @@ HALF_SPACE = np.dtype([("normal", "f8", 3), ("level", "f8"), ("assumed", "?")], 
 class Layout:
     """A site prepared for the estimators."""
 
+    side: Side  # as the user gave it
     origin: Array  # (3,) m; estimators work near zero, so that UTM coordinates cost no precision
     anchors: Array  # (anchors, 3) m from the origin
     sides: Array  # (2,) HALF_SPACE: for tags of known height, then for tags in 3D
@@ -39,7 +40,7 @@ def lay_out(site: Site, side: Side = None, origin: Array | None = None) -> Layou
     anchors = np.ascontiguousarray(positions - origin)
     sides = np.zeros(2, HALF_SPACE)
     if len(anchors) < 3:
-        return Layout(origin, anchors, sides, ((), ()))
+        return Layout(side, origin, anchors, sides, ((), ()))
     centre = anchors.mean(axis=0)
     planar, spatial = [], []
     spread, normal = _thinnest(anchors[:, :2])
@@ -58,7 +59,7 @@ def lay_out(site: Site, side: Side = None, origin: Array | None = None) -> Layou
     elif spread[0] < FLAT_IN_3D:
         sides[1] = (normal, normal @ centre, True)
         spatial.append("the anchors are in one upright plane, so a position and its mirror image fit alike")
-    return Layout(origin, anchors, sides, (tuple(planar), tuple(planar + spatial)))
+    return Layout(side, origin, anchors, sides, (tuple(planar), tuple(planar + spatial)))
 
 
 def _thinnest(points: Array) -> tuple[Array, Array]:

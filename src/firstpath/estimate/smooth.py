@@ -6,7 +6,7 @@ import numpy as np
 
 from firstpath.core.types import Array
 from firstpath.estimate.algebra import add_scaled, compiled, dot, lean, vector
-from firstpath.estimate.kalman import transform_motion
+from firstpath.estimate.kalman import scale_state, transform_motion
 from firstpath.estimate.records import LOST, Record
 from firstpath.estimate.state import COMMON, SLOPE, STATES, VELOCITY
 from firstpath.estimate.track import keep_off_plane, position_covariance, report
@@ -28,15 +28,6 @@ def _product(matrix: Array, values: Array, count: int, result: Array) -> None:
 
 
 @lean
-def _scale_state(pull: Array, information: Array, index: int, count: int, factor: float) -> None:
-    pull[index] *= factor
-    add_scaled(information[index], factor - 1.0, information[index], count)
-    information[index, index] *= factor
-    for other in range(count):
-        information[other, index] = information[index, other]
-
-
-@lean
 def _undo_range(step: Record, pull: Array, information: Array, count: int, scratch: Array) -> None:
     """Add one range to what the future says of the state before it."""
     if step.precision > 0.0:
@@ -55,7 +46,9 @@ def _undo_range(step: Record, pull: Array, information: Array, count: int, scrat
         for other in range(count):
             for i in range(7):
                 information[other, indices[i]] += scratch[other] * row[i]
-    _scale_state(pull, information, step.offset + 1, count, step.kept)
+    scale_state(pull, information, step.offset + 1, count, step.kept)
+    if step.offset_kept < 1.0:
+        scale_state(pull, information, step.offset, count, step.offset_kept)
 
 
 @lean
@@ -104,12 +97,12 @@ def smooth_rounds(
         for row in range(edges[r], edges[r + 1]):
             if range_steps[row].opened and range_steps[row].offset >= 0:
                 for index in (range_steps[row].offset, range_steps[row].offset + 1):
-                    _scale_state(pull, information, index, count, 0.0)
+                    scale_state(pull, information, index, count, 0.0)
         if step.new:
             pull[:], information[:] = 0.0, 0.0
         elif step.restarted:
             for index in range(6):
-                _scale_state(pull, information, index, count, 0.0)
+                scale_state(pull, information, index, count, 0.0)
         transform_motion(information, count, VELOCITY, 0, step.reach, step.damping)
         for axis in range(3):
             pull[VELOCITY + axis] = step.damping * pull[VELOCITY + axis] + step.reach * pull[axis]

@@ -23,8 +23,9 @@ LINK = np.dtype(
         ("range", "f8"),  # m, the last one
         ("mixture", "f8", (3, COMPONENTS)),  # that range's weights, means and deviations
         ("travelled", "f8"),  # m, the tag's odometer at that range
+        ("direction", "f8", 3),  # from the anchor, when its offset was last aged
+        ("ageing", "f8"),  # of its offset since then
         ("noise", "f8"),  # m^2, white
-        ("roughness", "f8"),  # how much more this link drifts than the range model says
         ("surprise", "f8"),  # its last innovation, in deviations
         ("lasting", "f8"),  # m, long-run mean of the error that no offset explains
         ("misfit", "f8"),  # m, what the calibration and the position left of its last range
@@ -42,6 +43,8 @@ TAG = np.dtype(
         ("link_count", "i8"),
         ("time", "f8"),  # s, of the last round
         ("checked", "f8"),  # s, when the position was last compared with a fresh search
+        ("supported", "f8"),  # s, when most links last agreed with it
+        ("challenged", "f8"),  # s, since when a better position has been known
         ("travelled", "f8"),  # m
         ("agility", "f8", 2),  # m^2/s^3, horizontal and vertical acceleration density
         ("push", "f8", 3),  # m/s, fading sum of the corrections to velocity
@@ -50,7 +53,8 @@ TAG = np.dtype(
         ("begun", "?"),
         ("located", "?"),
         ("ambiguous", "?"),
-        ("padding", "u1", 13),  # to whole cache lines, which the covariance's rows then start on
+        ("adrift", "?"),  # after a gap, until a search has found the tag again
+        ("padding", "u1", 60),  # to whole cache lines, which the covariance's rows then start on
     ],
     align=True,
 )
@@ -64,6 +68,7 @@ RANGE_STEP = np.dtype(
         ("pull", "f8"),  # innovation times precision
         ("elapsed", "f8"),  # s since the link's last range
         ("kept", "f8"),  # share of the link's drift that survived since its last range
+        ("offset_kept", "f8"),  # likewise, of its offset
         ("offset", "i8"),  # index of the link's offset state; -1 when the range had no link
         ("opened", "?"),  # the link's states were started afresh
     ],

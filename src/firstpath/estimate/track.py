@@ -33,6 +33,8 @@ from firstpath.estimate.state import COMMON, COMPONENTS, MAX_LINKS, SHARED, SLOP
 SEARCH_ABOVE = 0.5  # m^2; after a step that adds more to the position's variance, linearising at it is unsafe
 LOST_ABOVE = 15.0**2  # m^2
 CHECK_EVERY = 0.5  # s between fresh searches while the fix is in doubt
+OUTVOTED_FOR = 0.15  # s for which most links must dispute the track before it moves
+CHALLENGE_FOR = 1.0  # s for which a better position must last when only a few do
 MOVE_MARGIN = 5.0  # log likelihood by which another position must win
 MIRROR_MARGIN = 2.5  # log likelihood within which another position fits as well
 OLDEST = 3.0  # s; no older range supports a fix
@@ -58,11 +60,11 @@ def position_covariance(matrix: Array) -> Symmetric:
 @lean(forceinline=False)
 def _begin(tag: Record, time: float, tuning: Record) -> None:
     tag.begun, tag.located, tag.ambiguous, tag.link_count = True, False, False, 0
-    tag.time, tag.checked, tag.travelled = time, time, 0.0
+    tag.time, tag.checked, tag.supported, tag.challenged, tag.travelled = time, time, time, np.inf, 0.0
     tag.covariance[:], tag.mean[:], tag.mirror[:], tag.push_variance[:] = 0.0, 0.0, 0.0, 0.0
     tag.agility[0], tag.agility[1] = tuning.agility, tuning.vertical_agility
     reset_state(tag, COMMON, 0.0, tuning.common_offset**2)
-    reset_state(tag, SLOPE, tuning.slope_mean, tuning.slope**2)
+    reset_state(tag, SLOPE, 0.0, tuning.slope**2)
 
 
 @lean(forceinline=False)
@@ -88,17 +90,18 @@ def _pose_problem(tag: Record, anchors: Array, height: float, hinted: bool, tuni
 
 
 @lean(forceinline=False)
-def _search(tag: Record, side: Record, must_win: bool, problem: Record) -> tuple[bool, Moments]:
-    """Look for the tag afresh. With `must_win`, only a position that is clearly better than the track's counts."""
+def _search(tag: Record, side: Record, outvoted: bool, problem: Record) -> tuple[bool, Moments]:
+    """Look for the tag afresh. A running track gives way only to a clearly better position, and not to a glitch."""
     tag.checked = tag.time
     best, offset, cost, rival, rival_cost = find_modes(problem, side)
     found = True
-    if must_win:
+    if tag.located and not tag.adrift:
         here, _, here_cost = refine(problem, vector(tag.mean), side)
         apart, slipped = plus(here, -1.0, best), plus(here, -1.0, vector(tag.mean))
         if dot(slipped, slipped) > 0.5:
             here_cost = cost_at(problem, vector(tag.mean), 0.0, 0.02)
-        found = here_cost > cost + MOVE_MARGIN
+        tag.challenged = min(tag.challenged, tag.time) if here_cost > cost + MOVE_MARGIN else np.inf
+        found = tag.challenged <= tag.time and (outvoted or tag.time - tag.challenged >= CHALLENGE_FOR)
         if not found and dot(apart, apart) > 1.0:
             best, cost, rival, rival_cost = here, here_cost, best, cost
     if found or tag.ambiguous:
@@ -108,6 +111,7 @@ def _search(tag: Record, side: Record, must_win: bool, problem: Record) -> tuple
             tag.mirror[axis] = math.sqrt(chance) * (rival[axis] - best[axis])
     if not found:
         return False, (best, position_covariance(tag.covariance))
+    tag.adrift, tag.challenged = tag.adrift and problem.count < NEEDED_ANCHORS, np.inf
     return True, posterior(problem, best, offset, side)
 
 
@@ -133,8 +137,8 @@ def _adopt(tag: Record, found: Moments, free_axes: int) -> None:
 
 
 @lean
-def _count_disputed(tag: Record, anchors: Array) -> tuple[int, int]:
-    """How many links are fresh, and how many of those are far from what the track expects."""
+def _wants_search(tag: Record, anchors: Array, vague: bool, free_axes: int) -> tuple[bool, bool]:
+    """Whether to look for the tag afresh, and whether most links have disputed the track for a while."""
     fresh, disputed = 0, 0
     for index in range(tag.link_count):
         link = tag.links[index]
@@ -144,7 +148,16 @@ def _count_disputed(tag: Record, anchors: Array) -> tuple[int, int]:
                 distance = sight(vector(tag.mean), anchors[link.anchor])[0]
                 link.misfit = link.range - distance - calibration(tag, index, distance)
             disputed += not -0.6 < link.misfit < 1.2
-    return fresh, disputed
+    tag.adrift = tag.adrift or vague
+    if fresh < NEEDED_ANCHORS:
+        return tag.located and vague and fresh >= free_axes, False
+    if 2 * disputed < fresh:
+        tag.supported = tag.time
+    if not (disputed or tag.ambiguous):
+        tag.challenged = np.inf
+    outvoted = tag.time - tag.supported > OUTVOTED_FOR
+    due = (disputed > 0 or tag.ambiguous) and tag.time - tag.checked > CHECK_EVERY
+    return outvoted or due or tag.adrift or not tag.located, outvoted
 
 
 @lean
@@ -218,7 +231,7 @@ def track_round(
     if time < tag.time:  # the clock restarted: carry on from a moment later
         for index in range(tag.link_count):
             tag.links[index].time += time - 0.1 - tag.time
-        tag.time = tag.checked = time - 0.1
+        tag.time, tag.checked, tag.supported, tag.challenged = time - 0.1, time, time, np.inf
     elapsed, tag.time = time - tag.time, time
     mean, covariance = tag.mean, tag.covariance
     before = covariance[0, 0] + covariance[1, 1]
@@ -231,7 +244,7 @@ def track_round(
         step.opened = index < 0
         if index < 0:
             index = open_link(tag, anchor[row], time, tuning)
-        step.offset, step.precision, step.kept = -1, 0.0, 1.0
+        step.offset, step.precision, step.kept, step.offset_kept = -1, 0.0, 1.0, 1.0
         if index < 0 or tag.links[index].time == time:
             continue
         link = tag.links[index]
@@ -247,13 +260,12 @@ def track_round(
                 deviations[row, k],
             )
 
-    fresh, disputed = _count_disputed(tag, anchors)
-    vague = covariance[0, 0] + covariance[1, 1] - before > SEARCH_ABOVE
-    doubted = 2 * disputed >= fresh or ((disputed > 0 or tag.ambiguous) and time - tag.checked > CHECK_EVERY)
     known, found = False, (vector(mean), position_covariance(covariance))
-    if (fresh >= NEEDED_ANCHORS and (doubted or not tag.located)) or (tag.located and vague and fresh >= free_axes):
-        _pose_problem(tag, anchors, height, tag.located and vague, tuning, problem)
-        known, found = _search(tag, side, tag.located and not vague, problem)
+    vague = covariance[0, 0] + covariance[1, 1] - before > SEARCH_ABOVE
+    wanted, outvoted = _wants_search(tag, anchors, vague, free_axes)
+    if wanted:
+        _pose_problem(tag, anchors, height, tag.located and tag.adrift, tuning, problem)
+        known, found = _search(tag, side, outvoted, problem)
     round_step.new, round_step.restarted = new, known or not tag.located
     if known:
         _restart(tag, found[0], free_axes, tuning)
@@ -292,6 +304,7 @@ def track_rounds(
     round_steps: Array,
     range_steps: Array,
     taping: bool,
+    problem: Array,
     tags: Array,
     round_tag: Array,
     bounds: Array,
@@ -299,8 +312,8 @@ def track_rounds(
     anchors: Array,
     heights: Array,
     sides: Array,
-    tuning: Array,
-    problem: Array,
+    tunings: Array,
+    tuning_of: Array,
     fixes: Array,
     rejected: Array,
 ) -> None:
@@ -319,7 +332,7 @@ def track_rounds(
             anchors,
             height,
             sides[int(math.isnan(height))],
-            tuning[0],
+            tunings[tuning_of[round_tag[r]]],
             problem[0],
             round_steps[i * taping],
             range_steps[taped * taping :],

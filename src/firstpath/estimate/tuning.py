@@ -10,44 +10,45 @@ from firstpath.core.types import Array
 @dataclass(frozen=True)
 class Tuning:
     # Calibration, as standard deviations before any range
-    common_offset: float = 0.15  # m
-    anchor_offset: float = 0.04  # m
-    slope: float = 0.15  # m per unit of nearness
-    slope_mean: float = 0.1
+    common_offset: float = 0.11  # m
+    anchor_offset: float = 0.035  # m
+    slope: float = 0.1  # m per unit of nearness
     calibration_time: float = 1000.0  # s, over which certainty about it fades
-    lasting_time: float = 15.0  # s, over which a link's unexplained error is averaged
-    lasting_share: float = 0.3  # how far that error reopens the link's offset
+    offset_time: float = 45.0  # s, over which an anchor's offset changes
+    offset_angle: float = 3.0  # rad, likewise
+    lasting_from: float = 0.051  # m
+    lasting_time: float = 8.4  # s, over which a link's unexplained error is averaged
+    lasting_share: float = 0.8  # how far that error reopens the link's offset
 
     # Each link's error
-    noise: float = 0.035  # m, white, at the start
-    noise_rate: float = 0.03  # per range, at which that adapts
-    drift_scale: float = 0.8  # the drift's deviation over the mixture's core
-    drift_time: float = 5.0  # s
-    drift_length: float = 1.5  # m travelled
-    drift_skew: float = 0.3  # extra variance per squared metre of positive drift
-    roughness_rate: float = 0.02  # per range, at which the drift's scale adapts
-    roughness_size: float = 0.3  # weight of large, as against persistent, innovations in that
-    roughness_time: float = 30.0  # s, over which it returns to 1
-    jump_rate: float = 0.3  # per s, at which the error is drawn anew from the mixture
-    jump_chance: float = 0.02  # per range, likewise
-    jump_kept: float = 0.7  # share of a jump that lasts
-    stray_weight: float = 0.02  # of jumps that the mixture does not foresee
-    stray_deviation: float = 0.5  # m
+    noise: float = 0.092  # m, white, at the start
+    least_noise: float = 0.051  # m
+    noise_target: float = 1.3  # squared innovation, in deviations, at which it holds steady
+    noise_rate: float = 0.025  # per range, at which that adapts
+    drift_scale: float = 0.91  # the drift's deviation over the mixture's core
+    drift_time: float = 3.0  # s
+    drift_length: float = 3.5  # m travelled
+    drift_skew: float = 0.4  # extra variance per squared metre of positive drift
+    jump_rate: float = 1.4  # per s, at which the error is drawn anew from the mixture
+    jump_chance: float = 0.2  # per range, likewise
+    jump_kept: float = 0.44  # share of a jump that lasts
+    stray_weight: float = 0.017  # of jumps that the mixture does not foresee
+    stray_deviation: float = 0.9  # m
     outlier_density: float = 0.001  # per m
 
     # Motion
-    agility: float = 0.3  # m^2/s^3, at the start
-    vertical_agility: float = 0.05
-    least_agility: float = 0.003
-    agility_rate: float = 0.5  # per s
-    agility_target: float = 1.0
-    push_time: float = 0.7  # s
+    agility: float = 0.17  # m^2/s^3, at the start
+    vertical_agility: float = 0.02
+    least_agility: float = 0.02
+    agility_rate: float = 0.35  # per s
+    agility_target: float = 0.6
+    push_time: float = 0.13  # s
     push_limit: float = 6.0
-    velocity_time: float = 8.0  # s, over which velocity is forgotten
+    velocity_time: float = 6.0  # s, over which velocity is forgotten
 
     # Reported covariance
-    widening: float = 1.3
-    floor: float = 0.02  # m; errors that mimic a shift in position, such as the antenna's pattern, show in no range
+    widening: float = 1.2
+    floor: float = 0.03  # m; errors that mimic a shift in position, such as the antenna's pattern, show in no range
 
     def record(self) -> Array:
         """As a one-element structured array, for compiled code."""

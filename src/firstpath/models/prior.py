@@ -5,7 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from firstpath.core.types import ErrorMixture, Ranges, Site
+from firstpath.core.types import Array, ErrorMixture, Ranges, Site
+from firstpath.estimate.algebra import compiled
+from firstpath.estimate.state import nearness
 from firstpath.models.file import ModelFile
 
 KIND = "prior"
@@ -15,16 +17,19 @@ KIND = "prior"
 class Prior:
     """A clear path, a lightly obstructed one, and a reflection in place of a blocked one."""
 
-    weights: tuple[float, ...] = (0.65, 0.25, 0.10)
-    means: tuple[float, ...] = (0.0, 0.2, 0.7)  # m
-    deviations: tuple[float, ...] = (0.08, 0.2, 0.6)  # m
+    weights: tuple[float, ...] = (0.57, 0.36, 0.07)
+    means: tuple[float, ...] = (-0.019, 0.2, 0.94)  # m
+    deviations: tuple[float, ...] = (0.044, 0.18, 0.44)  # m
+    slope: float = 0.22  # m per unit of nearness: most receivers read strong signals short
 
     def start(self, site: Site | None) -> Self:
         return self
 
     def predict(self, ranges: Ranges) -> ErrorMixture:
-        rows = (np.tile(np.array(part, np.float32), (len(ranges), 1)) for part in vars(self).values())
-        return ErrorMixture(*rows)
+        shape = (len(ranges), len(self.weights))
+        mixtures = np.empty((3, *shape), np.float32)
+        _fill(np.array([self.weights, self.means, self.deviations]), self.slope, ranges.range, mixtures)
+        return ErrorMixture(*mixtures)
 
     def forget(self, tag: int) -> None:
         """There is no state."""
@@ -34,4 +39,16 @@ class Prior:
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
-        return cls(**{name: tuple(map(float, values)) for name, values in file.settings.items()})
+        weights, means, deviations = np.array(
+            [file.settings[name] for name in ("weights", "means", "deviations")]
+        ).tolist()
+        return cls(tuple(weights), tuple(means), tuple(deviations), float(file.settings["slope"]))
+
+
+@compiled
+def _fill(mixture: Array, slope: float, measured: Array, mixtures: Array) -> None:
+    for row in range(len(measured)):
+        bias = slope * nearness(max(measured[row], 0.0))
+        for k in range(mixture.shape[1]):
+            mixtures[0, row, k], mixtures[2, row, k] = mixture[0, k], mixture[2, k]
+            mixtures[1, row, k] = mixture[1, k] + bias

@@ -13,6 +13,7 @@ from firstpath.core.files import refuse_overwrite
 from firstpath.core.types import Progress, Site, no_progress
 from firstpath.formats.read import read_anchors, read_ranges
 from firstpath.formats.write import open_fixes, write_fixes
+from firstpath.models.load import BUILT_IN
 from firstpath.pipeline.locate import LogRun, Result, locate
 from firstpath.pipeline.summary import Summary
 
@@ -60,7 +61,7 @@ def locate_files(
         if targets.count(target) > 1:
             raise FirstpathError(f"two logs would both be written to {target}: rename one, or run them apart")
     site = read_anchors(job.anchors) if job.anchors else None
-    model = Path(job.model).read_bytes() if job.model and job.model not in ("prior", "shipped") else None
+    model = Path(job.model).read_bytes() if job.model and job.model not in BUILT_IN else None
     contents = ((log, log.read_bytes()) for log in logs)
     summaries = []
     with closing(parallel_map(partial(_locate_sent, job, site, model), contents, workers, cluster, ahead=4)) as results:

@@ -80,7 +80,9 @@ class LogRun:
         start = 0
         while start < len(time):
             end = cut_between_rounds(time, start + BLOCK_ROWS)
-            ahead = cut_between_rounds(time, min(end + BLOCK_ROWS, np.searchsorted(time, time[end - 1] + AHEAD_SECONDS)))
+            ahead = cut_between_rounds(
+                time, min(end + BLOCK_ROWS, np.searchsorted(time, time[end - 1] + AHEAD_SECONDS))
+            )
             span = slice(start, max(ahead, end))
             block = self._ranges.take(span if self._rows is None else self._rows[span])
             estimate = self._method.estimate(block, self._heights, end - start)

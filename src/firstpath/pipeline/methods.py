@@ -1,5 +1,6 @@
 """The ways from a block of prepared ranges to its fixes. Each carries its own state from block to block."""
 
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from firstpath.estimate.solvers import SOLVERS, solve_rounds
 from firstpath.estimate.tuning import Tuning
 from firstpath.models.load import ModelChoice, choose_model
 from firstpath.models.protocols import PositionModel, PositionRun, RangeRun
+from firstpath.models.site import SiteModel
 
 METHODS = ("tracker", *SOLVERS)
 PLAIN_DEVIATION = 0.12  # m, that solvers assume of a range when no model says
@@ -95,14 +97,18 @@ def start_method(
         raise FirstpathError(f"there is no method {name!r}: choose from {', '.join(METHODS)}")
     if name in ("llse", "centroid", "ls") or (name == "mle" and choice is None):
         return Solving(name, None, layout, max_age)
-    model = choose_model(choice)
+    model = choose_model("shipped" if choice is None and name != "tracker" else choice)  # weights need a prediction
     if isinstance(model, PositionModel):
         if name != "tracker":
             raise FirstpathError(f"{name} needs a range model, but this one gives positions: leave out --method")
         return Positioning(model.start_positions(site, height))
+    tuning, tuned_for = Tuning(), None
+    if isinstance(model, SiteModel):
+        tuning, tuned_for = Tuning(**model.tuning), frozenset(model.tags)
+        model = replace(model, height=height, side=layout.side)
     if name != "tracker":
         return Solving(name, model.start(site), layout, max_age)
-    return Tracking(model.start(site), Engine(layout, Tuning(), threads), smooth)
+    return Tracking(model.start(site), Engine(layout, tuning, threads, tuned_for), smooth)
 
 
 def usual_height(site: Site, height: Height) -> Height:
