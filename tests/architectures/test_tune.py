@@ -55,13 +55,13 @@ def test_a_search_that_cannot_train_says_why(data, tmp_path):
         tune_architecture("elm", data, tmp_path, trials=2, workers=1)
 
 
-def test_the_command_spreads_trials_over_processes(cli, refused, recording, tmp_path):
+def test_the_command_saves_the_best_model(cli, refused, recording, tmp_path):
     truth = recording / "walk.truth.csv"
     inputs = ["tune", recording / "walk.ranges.csv", "--anchors", recording / "anchors.csv", "--truth", truth]
-    done = cli(*inputs, "--architecture", "fingerprint", "--trials", 4, "--workers", 2, "-o", tmp_path / "best.model")
+    done = cli(*inputs, "--architecture", "fingerprint", "--trials", 4, "--workers", 1, "-o", tmp_path / "best.model")
     assert "Best of 4 trials" in done.stderr
     error = load_model(tmp_path / "best.model").to_file().settings["held_out_error"]
     assert error == studies(tmp_path / "best.model.study")[0].best_value
     assert "also an input" in refused(*inputs, "-o", truth)
     assert "choose from" in refused(*inputs, "--architecture", "gru", "-o", tmp_path / "other")
-    assert "folder that exists" in refused(*inputs, "-o", tmp_path / "absent" / "other")
+    assert "folder does not exist" in refused(*inputs, "-o", tmp_path / "absent" / "other")

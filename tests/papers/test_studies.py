@@ -32,7 +32,7 @@ def test_the_first_study_quickly(cli, tmp_path):
 
 
 def test_the_second_study_quickly(cli, refused, tmp_path):
-    cli("reproduce", "cir-lstm", "--quick", "--workers", 1, "-o", tmp_path)
+    cli("reproduce", "cir-lstm", "--quick", "--workers", 2, "-o", tmp_path)
     (data,) = json.loads((tmp_path / "results.json").read_text())["data"]
     assert data["links"] == 170
     for protocol, splits in ("shuffled packets", 1), ("unseen links", 5):

@@ -13,7 +13,7 @@ def command(
     output: Annotated[Path, typer.Option("-o", "--output", help="Where to save the best model.")],
     architecture: Annotated[str, typer.Option(metavar="NAME", help="As for `train`.")] = "geometric-lstm",
     anchors: options.Anchors = None,
-    truth: Annotated[list[Path] | None, typer.Option("--truth", help="True positions; repeat for each log.")] = None,
+    truth: options.Truth = None,
     height: options.Heights = None,
     side: options.Side = None,
     trials: Annotated[int, typer.Option(min=1, help="Trials in all, counting those of earlier runs.")] = 30,
@@ -29,21 +29,20 @@ def command(
     cluster: options.Cluster = None,
 ) -> None:
     """Search a network's hyperparameters on your own data, and save the best model."""
-    from firstpath.cli.console import say
-    from firstpath.core.errors import FirstpathError, require_extra
-    from firstpath.core.files import refuse_overwrite
+    from firstpath.cli.console import say, say_skipped
+    from firstpath.core.errors import require_extra
+    from firstpath.core.files import check_output
     from firstpath.learn.architectures.recipes import recipe_named
 
     recipe_named(architecture)
-    refuse_overwrite(output, [*logs, *(truth or []), anchors])
-    if output.is_dir() or not output.parent.is_dir():  # found now, and not after hours of trials
-        raise FirstpathError(f"cannot write {output}: give a file in a folder that exists")
+    check_output(output, [*logs, *(truth or []), anchors])
     require_extra("train")
     from firstpath.learn.architectures.tuning import tune_architecture
     from firstpath.learn.data import load_runs
 
     heights = options.parse_heights(height)
     data = load_runs(logs, truth or [], anchors, heights, side, units=units, format=format, rate=rate)
+    say_skipped(data.skipped)
     trained = tune_architecture(
         architecture,
         data,

@@ -14,6 +14,7 @@ from torch import Tensor, nn, optim
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array
+from firstpath.learn.architectures.kernels import Nadam
 from firstpath.learn.architectures.recipes import Recipe
 
 EpochHook = Callable[[int, float], None]  # called with each finished epoch, from 1, and its held-out error in metres
@@ -23,11 +24,11 @@ OPTIMISERS: dict[str, Callable[..., optim.Optimizer]] = {
     "rmsprop": partial(optim.RMSprop, alpha=0.9, foreach=True),
     "adagrad": partial(optim.Adagrad, foreach=True),
     "adam": partial(optim.Adam, fused=True),
-    "nadam": partial(optim.NAdam, foreach=True),
+    "nadam": Nadam,
     "adadelta": partial(optim.Adadelta, foreach=True),
     "adamax": partial(optim.Adamax, foreach=True),
 }
-_WATCHED_WINDOWS = 2048  # held-out windows scored after each epoch
+_WATCHED_WINDOWS = {"held-out": 2048, "training": 320}  # scored after each epoch; fewer if they only draw a curve
 _JUDGING_WINDOWS = 256  # training windows scored after each epoch, when they choose it
 _BLOCK = 256  # windows predicted at once
 
@@ -145,7 +146,7 @@ def fit(
 
     optimiser = OPTIMISERS[recipe.optimiser](network.parameters(), lr=recipe.learning_rate)
     loss = loss_function(recipe.loss, training.targets[training.windows.unique()].amin(dim=0))
-    watched = held_out.at_most(_WATCHED_WINDOWS)
+    watched = held_out.at_most(_WATCHED_WINDOWS[recipe.judge])
     losses, errors, seconds = [], [], 0.0
     best_epoch, best_error, best_weights = 0, math.inf, None
     for epoch in range(recipe.epochs):

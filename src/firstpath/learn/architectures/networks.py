@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from firstpath.learn.architectures.kernels import Dropout, Lstm
 from firstpath.learn.architectures.loop import Network
 from firstpath.learn.architectures.recipes import Recipe
 
@@ -21,11 +22,11 @@ class Recurrent(Network):
         widths: Sequence[int],
         outputs: int,
         dropout: float,
-        layer: type[nn.LSTM | nn.RNN] = nn.LSTM,
+        layer: type[nn.LSTM | nn.RNN] = Lstm,
     ) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layer(a, b, batch_first=True) for a, b in pairwise((features, *widths)))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.dense = nn.Linear(widths[-1], outputs)
 
     def forward(self, windows: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from firstpath.core.types import Array, Ranges, Site
 from firstpath.learn.architectures import networks
 from firstpath.learn.architectures.geometry import Encoder, GeometricLstm, Trilateration
 from firstpath.learn.architectures.habits import with_habits
+from firstpath.learn.architectures.kernels import Lstm
 from firstpath.learn.architectures.loop import EpochHook, Examples, History, Network, fit, ignore_epoch, misses, seeded
 from firstpath.learn.architectures.recipes import Recipe
 from firstpath.learn.export import to_onnx
@@ -121,7 +122,7 @@ def _encoder(anchors: Array, ranges: Array, places: Array, scale: float, axes: i
 def _network(recipe: Recipe, features: int, axes: int, scale: float, noise: float) -> Network:
     match recipe.architecture:
         case "lstm" | "rnn":
-            layer = nn.LSTM if recipe.architecture == "lstm" else nn.RNN
+            layer = Lstm if recipe.architecture == "lstm" else nn.RNN
             return networks.Recurrent(features, recipe.widths, axes, recipe.dropout, layer)
         case "cnn-lstm":
             return networks.ConvolutionalLstm(features, axes, recipe)

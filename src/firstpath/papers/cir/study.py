@@ -19,7 +19,7 @@ from firstpath.papers.cir.protocols import FOLDS, SHUFFLED, TEST, UNSEEN, VALIDA
 from firstpath.papers.cir.report import write_report
 from firstpath.papers.jobs import Job, Workshop
 
-_PATIENCE = 15  # epochs; on unseen links the validation error soon stops falling
+_PATIENCE = 10  # epochs; on unseen links the validation error soon stops falling
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Size:
 
 
 FULL = Size()
-QUICK = Size(packets=12, draws=10, changes={"epochs": 2, "epoch_windows": 512})
+QUICK = Size(packets=12, draws=10, changes={"epochs": 2, "epoch_windows": 128})
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,9 @@ class Size:
 
 
 FULL = Size()
-QUICK = Size(samples=700, sweep_epochs=2, changes={"epochs": 2, "epoch_windows": 30}, real_rows=8000)
+QUICK = Size(
+    samples=700, sweep_epochs=2, changes={"epochs": 2, "epoch_windows": 30, "widths": (32, 32)}, real_rows=8000
+)
 
 
 def recipe(name: str, size: Size) -> Recipe:
