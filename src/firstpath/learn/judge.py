@@ -1,20 +1,26 @@
 """Scoring held-out error mixtures by what they are for, and tuning the tracker to a site."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
 from firstpath.core.tracks import tag_heights
-from firstpath.core.types import Array, ErrorMixture, Progress
-from firstpath.estimate.engine import Engine, Estimate
+from firstpath.core.types import Array, ErrorMixture, Fixes, Progress
+from firstpath.estimate.engine import Engine
 from firstpath.estimate.layout import lay_out
 from firstpath.estimate.tuning import Tuning
 from firstpath.learn.data import TrainingData
+from firstpath.learn.routes import fit_routes
 from firstpath.learn.splits import FOLDS
+from firstpath.models.routes import Routes
 
 JUDGED_ROWS = 200_000
 WORTHWHILE = 0.004  # share of the error that a change to the tracker must remove
 COVERED, CHI2_95 = 97.0, 5.991  # percent of held-out fixes put inside the ellipse: another day's fit is a little worse
+WIDENING = (0.7, 25.0)  # least and most factor on the covariance
+TRUST = 0.6  # share of each change that is made: one recording does not show how much days differ
 
 # Constants that change together, and by what factor a step.
 KNOBS = (
@@ -32,6 +38,14 @@ KNOBS = (
 )
 
 
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    error: float  # m, the judge's measure
+    familiar_scale: float = 1.0
+    tuning: Mapping[str, float] = field(default_factory=dict)  # the tracker's constants that differ from the defaults
+    routes: Routes | None = None
+
+
 class Judge:
     """With a true track, the measure is the causal tracker's horizontal error. Otherwise it is the ranges' own."""
 
@@ -46,23 +60,25 @@ class Judge:
         self._rows = np.flatnonzero(stretch % -(-len(stretch) // JUDGED_ROWS) == 0)
         self._ranges, self._fold = data.ranges.take(self._rows) if self._by_position else data.ranges, fold[self._rows]
 
-    def _track(self, errors: ErrorMixture, tuning: Mapping[str, float]) -> tuple[Estimate, Array]:
+    def _track(self, errors: ErrorMixture, tuning: Mapping[str, float]) -> tuple[Fixes, Array, Array]:
+        """Causal fixes, with their true positions and their folds."""
         data, ranges = self._data, self._ranges
         assert data.site is not None
         engine = Engine(lay_out(data.site, data.side), Tuning(**tuning))
         estimate = engine.run(ranges, errors.take(self._rows), tag_heights(data.height, ranges.tags))
-        return estimate, (estimate.fixes.position - data.position[self._rows[estimate.bounds[:-1]]])[:, :2]
+        first = estimate.bounds[:-1]
+        return estimate.fixes, data.position[self._rows[first]], self._fold[first]
 
     def _by_fold(self, errors: ErrorMixture, tuning: Mapping[str, float]) -> Array:
-        estimate, misses = self._track(errors, tuning)
-        distance = np.hypot(*misses.T)
+        fixes, truth, fold = self._track(errors, tuning)
+        distance = _misses(fixes, truth)
         known = np.isfinite(distance)
-        return np.bincount(self._fold[estimate.bounds[:-1]][known], distance[known], FOLDS) / max(known.sum(), 1)
+        return np.bincount(fold[known], distance[known], FOLDS) / max(known.sum(), 1)
 
-    def error(self, errors: ErrorMixture, tuning: Mapping[str, float] | None = None) -> float:
+    def error(self, errors: ErrorMixture) -> float:
         """The measure, in metres."""
         if self._by_position:
-            return float(self._by_fold(errors, tuning or {}).sum())
+            return float(self._by_fold(errors, {}).sum())
         return float(np.mean(np.minimum(np.abs(self._data.error - errors.median())[self._known], 5.0)))
 
     def loss(self, errors: ErrorMixture) -> float:
@@ -73,34 +89,37 @@ class Judge:
         density = np.sum(errors.weights / errors.deviations * np.exp(-(standard**2) / 2), axis=1) + 0.005
         return float(np.sqrt(self.error(errors) * np.exp(-np.mean(np.log(density[self._known])))))
 
-    def tune(self, errors_at: Callable[[float], ErrorMixture], progress: Progress) -> tuple[float, dict[str, float]]:
-        """The scale of familiar places' deviations, and the tracker's constants that differ from the defaults.
-
-        A change must help in most folds, not only on average.
-        """
+    def tune(self, errors_at: Callable[[float], ErrorMixture], progress: Progress) -> Tuned:
+        """Suit the tracker to the site. `errors_at` gives the mixtures for a scale of familiar places' deviations."""
         if not self._by_position:
-            return 1.0, {}
-        defaults = vars(Tuning()) | {"familiar_scale": 1.0}
-        mixtures: dict[float, ErrorMixture] = {}
+            return Tuned(self.error(errors_at(1.0)))
+        defaults, errors_at = vars(Tuning()) | {"familiar_scale": 1.0}, cache(errors_at)
 
         def split(values: Mapping[str, float]) -> tuple[ErrorMixture, dict[str, float]]:
-            if (scale := values["familiar_scale"]) not in mixtures:
-                mixtures[scale] = errors_at(scale)
-            return mixtures[scale], {n: v for n, v in values.items() if v != defaults[n] and n != "familiar_scale"}
+            changed = {name: value for name, value in values.items() if value != defaults[name]}
+            return errors_at(changed.pop("familiar_scale", 1.0)), changed
 
         values, best = defaults, self._by_fold(*split(defaults))
         for index, (names, step) in enumerate(KNOBS * 3):
             for factor in (step, 1 / step):
                 trial = values | {name: values[name] * factor for name in names}
                 found = self._by_fold(*split(trial))
+                # A change must help in most folds, not only on average.
                 if found.sum() < best.sum() * (1 - WORTHWHILE) and np.sum(found < best) > FOLDS / 2:
                     values, best = trial, found
                     break
             progress((index + 1) / (3 * len(KNOBS)))
+        values = {name: usual * (values[name] / usual) ** TRUST for name, usual in defaults.items()}
         errors, tuning = split(values)
-        estimate, misses = self._track(errors, tuning)
-        (xx, xy, yy, _), (dx, dy) = estimate.fixes.covariance.T, misses.T
+        fixes, truth, _ = self._track(errors, tuning)
+        (xx, xy, yy, _), (dx, dy, _) = fixes.covariance.T, (fixes.position - truth).T
         squares = (dx * dx * yy - 2 * dx * dy * xy + dy * dy * xx) / (xx * yy - xy * xy)
-        factor = float(np.clip(np.nanpercentile(squares, COVERED) / CHI2_95, 0.4, 25.0))
+        factor = float(np.clip(np.nanpercentile(squares, COVERED) / CHI2_95, *WIDENING))
         tuning |= {"widening": values["widening"] * factor, "floor": values["floor"] * factor**0.5}
-        return values["familiar_scale"], tuning
+        fixes, truth, fold = self._track(errors, tuning)
+        routes, fixes = fit_routes(fixes, truth, fold) or (None, fixes)
+        return Tuned(float(np.nanmean(_misses(fixes, truth))), values["familiar_scale"], tuning, routes)
+
+
+def _misses(fixes: Fixes, truth: Array) -> Array:
+    return np.hypot(*(fixes.position - truth)[:, :2].T)

@@ -25,10 +25,12 @@ MIN_RANGES, FITTED_ROWS = 40, 40_000
 WILD = 5.0  # m; a larger error is a failed ranging
 SAME_PLACE, SAME_TIME = 0.25, 30.0  # m and s within which a link's errors are near copies
 WORTHWHILE = 0.005  # share of the held-out error that a richer candidate must remove
+SELF_TRUST = 0.6  # share of an anchor's offset that is applied without truth: its antenna's pattern mimics one
 
 # Each group's usual deviation, in metres for the shift, and the groups of each part.
 USUAL = np.array([0.3, 0.08, 0.06, 0.2, 0.2, 0.02, 0.03, 0.03, 0.03, 0.03, 0.02])
-OFFSETS = (terms.ANCHOR, terms.TAG, terms.SLOPE, terms.PREDICTED)
+DEVICES = (terms.ANCHOR, terms.TAG)  # all that is learned without truth: the rest would fit the track's own errors
+OFFSETS = (*DEVICES, terms.SLOPE, terms.PREDICTED)
 PLACES = (terms.PLACE + 2, terms.HEADING, terms.DIRECTION, terms.PLACE + 1, terms.PLACE + 3, terms.PLACE)
 FAMILIAR_GROUP = terms.PLACE + 1
 
@@ -58,27 +60,28 @@ def train_site(
     default = ByColumns()
     candidates = [fitter.unchanged(default)]
     progress(0.1)
-    offsets = fitter.fit("offsets", default, candidates[0].held_out, OFFSETS if "offsets" in parts else ())
-    candidates.append(offsets)
+    groups = (OFFSETS if supervised else DEVICES) if "offsets" in parts else ()
+    candidates.append(fitter.fit("offsets", default, candidates[0].held_out, groups))
     progress(0.2)
-    if "link" in parts and (tuned := fitter.fit_link(lambda share: progress(0.2 + 0.35 * share))):
-        candidates.append(tuned)
-    if "place" in parts and supervised and data.site is not None:
+    if supervised and "link" in parts and (link := fitter.fit_link(lambda share: progress(0.2 + 0.35 * share))):
+        candidates.append(link)
+    if supervised and "place" in parts and data.site is not None:
         for index, simpler in enumerate(candidates[1:]):
-            candidates.append(
-                fitter.fit(f"{simpler.name} and places", simpler.model.link, simpler.held_out, PLACES + OFFSETS)
-            )
+            name = f"{simpler.name}, places"
+            candidates.append(fitter.fit(name, simpler.model.link, simpler.held_out, PLACES + OFFSETS))
             progress(0.65 + 0.1 * index)
 
     best, least = candidates[0], judge.loss(candidates[0].errors())
     for candidate in candidates[1:]:
         if (loss := judge.loss(candidate.errors())) < least * (1 - WORTHWHILE):
             best, least = candidate, loss
-    scale, tuning = judge.tune(best.errors, lambda share: progress(0.8 + 0.2 * share))
-    before, after = judge.error(candidates[0].errors()), judge.error(best.errors(scale), tuning)
-    notes = [f"kept: {best.name}{', with the tracker tuned to them' if tuning else ''}"]
+    tuned = judge.tune(best.errors, lambda share: progress(0.8 + 0.2 * share))
+    routes = tuned.routes
+    kept = ", ".join(filter(None, [best.name, "tracker tuning" if tuned.tuning else "", "routes" if routes else ""]))
+    notes = [f"kept: {kept or 'no change, since nothing learned did better'}"]
     notes += [f"the truth's clock was {abs(s):.2f} s {'behind' if s > 0 else 'ahead'}" for s in data.clock_offsets if s]
-    return Trained(replace(best.model, familiar_scale=scale, tuning=tuning), judge.measure, before, after, tuple(notes))
+    model = replace(best.model, familiar_scale=tuned.familiar_scale, tuning=tuned.tuning, routes=routes)
+    return Trained(model, judge.measure, judge.error(candidates[0].errors()), tuned.error, tuple(notes))
 
 
 def _label_by_consistency(data: TrainingData) -> TrainingData:
@@ -110,7 +113,7 @@ def information(data: TrainingData) -> Array:
 class _Fitter:
     def __init__(self, data: TrainingData, fold: Array, supervised: bool, seed: int) -> None:
         self._data, self._fold, self._seed, self._weight = data, fold, seed, information(data)
-        ranges, site = data.ranges, data.site
+        ranges, site, self._anchor_trust = data.ranges, data.site, 1.0 if supervised else SELF_TRUST
         positions = site.positions if site else None
         self._blank = SiteModel(ByColumns(), ranges.anchors, ranges.tags, positions, height=data.height, side=data.side)
         self._motion, self._anchors = (np.full((len(ranges), 3), np.nan),) * 2, np.empty((0, 3))
@@ -126,7 +129,7 @@ class _Fitter:
     def unchanged(self, link: ByColumns) -> Candidate:
         ranges = self._data.ranges
         errors = link.start(None).predict(ranges)
-        return Candidate("no change, since nothing learned did better", self._blank, errors, np.zeros((len(ranges), 3)))
+        return Candidate("", self._blank, errors, np.zeros((len(ranges), 3)))
 
     def _terms(self, core: Array, rows: Array) -> tuple[Array, Array]:
         ranges = self._data.ranges
@@ -160,7 +163,8 @@ class _Fitter:
         def coefficients(without: int) -> Array:
             seen = ridge.design.T @ (weight * (self._fold[rows] != without))
             familiar = np.minimum(seen, 1.0) * (ridge.group == FAMILIAR_GROUP)
-            return np.column_stack([shift.solve(prior, without), spread.solve(spread_prior, without) / 0.06, familiar])
+            shifts = shift.solve(prior, without) * np.where(ridge.group == terms.ANCHOR, self._anchor_trust, 1.0)
+            return np.column_stack([shifts, spread.solve(spread_prior, without) / 0.06, familiar])
 
         corrections = np.empty((len(core), 3))
         for index in range(FOLDS):
@@ -184,7 +188,7 @@ class _Fitter:
             for index, network in enumerate(networks[:FOLDS])
         ]
         errors = ErrorMixture.concatenate(parts).take(np.argsort(np.argsort(self._fold, kind="stable")))
-        return self.fit("offsets and the link network", _always(networks[FOLDS], self._data), errors, OFFSETS)
+        return self.fit("offsets, link network", _always(networks[FOLDS], self._data), errors, OFFSETS)
 
 
 def _always(network: LinkNetwork, data: TrainingData) -> ByColumns:

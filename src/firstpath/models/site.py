@@ -15,6 +15,7 @@ from firstpath.estimate.tuning import Tuning
 from firstpath.models.default import ByColumns
 from firstpath.models.file import ModelFile
 from firstpath.models.prior import Prior
+from firstpath.models.routes import WEIGHT, Routes
 from firstpath.models.terms import DIRECTION, GROUP_SHIFT, make_terms, sum_terms
 
 KIND = "site"
@@ -35,6 +36,7 @@ class SiteModel:
     tuning: Mapping[str, float] = field(default_factory=dict)  # the tracker's constants, for the tags trained on
     height: Height = None
     side: Side = None
+    routes: Routes | None = None
 
     def start(self, site: Site | None) -> "_SiteRun":
         if site is not None and self.positions is not None:
@@ -47,9 +49,11 @@ class SiteModel:
         own = {"anchors": self.anchors, "tags": self.tags, "familiar_scale": self.familiar_scale}
         settings = {**own, "tuning": dict(self.tuning), "height": height, "side": self.side, "link": link.settings}
         arrays = {**link.arrays, "keys": self.keys, "coefficients": self.coefficients}
-        return ModelFile(
-            KIND, settings, arrays | ({} if self.positions is None else {"positions": self.positions}), link.graphs
-        )
+        if self.positions is not None:
+            arrays["positions"] = self.positions
+        if self.routes is not None:
+            arrays["routes"], settings["route_width"] = self.routes.points, self.routes.width
+        return ModelFile(KIND, settings, arrays, link.graphs)
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
@@ -57,12 +61,23 @@ class SiteModel:
         anchors, tags = (tuple(map(str, settings[name])) for name in ("anchors", "tags"))
         keys = arrays["keys"].astype(np.int64).ravel()
         coefficients = np.asarray_chkfinite(arrays["coefficients"], np.float64).reshape(len(keys), 3)
-        positions = arrays["positions"].astype(np.float64).reshape(len(anchors), 3) if "positions" in arrays else None
+        positions = None
+        if "positions" in arrays:
+            positions = np.asarray_chkfinite(arrays["positions"], np.float64).reshape(len(anchors), 3)
         tuning = {name: float(value) for name, value in settings["tuning"].items()}
-        Tuning(**tuning)
+        height, side, scale = settings["height"], settings["side"], float(settings["familiar_scale"])
+        routes = None
+        if "routes" in arrays:
+            points = np.asarray_chkfinite(arrays["routes"], np.float64).reshape(-1, WEIGHT + 1)
+            routes = Routes(points, float(settings["route_width"]))
+            routes.start()
+        # What a run would trip over fails here, where it is reported as damage.
+        numbers = np.array([scale, routes.width if routes else 1.0, *vars(Tuning(**tuning)).values()])
+        tag_heights(height, tags)
+        if side not in (None, "above", "below") or not np.all((numbers > 0) & (numbers < np.inf)):
+            raise ValueError("a setting is out of range")
         link = ByColumns.from_file(replace(file, settings=settings["link"]))
-        rest = float(settings["familiar_scale"]), tuning, settings["height"], settings["side"]
-        return cls(link, anchors, tags, positions, keys, coefficients, *rest)
+        return cls(link, anchors, tags, positions, keys, coefficients, scale, tuning, height, side, routes)
 
 
 def _check_layout(anchors: tuple[str, ...], positions: Array, site: Site) -> None:

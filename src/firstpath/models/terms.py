@@ -69,13 +69,7 @@ def make_terms(
         key[13], value[13] = _key(DIRECTION, 0, 1, 0, 1), 2 * z * z
 
         # The tag's pattern, for a tag that points the way it moves.
-        speed = (
-            math.hypot(
-                velocity[row, 0],
-                velocity[row, 1],
-            )
-            + HEADING_SPEED
-        )
+        speed = math.hypot(velocity[row, 0], velocity[row, 1]) + HEADING_SPEED
         ahead = (x * velocity[row, 0] + y * velocity[row, 1]) / speed
         left = (y * velocity[row, 0] - x * velocity[row, 1]) / speed
         square, twice = ahead**2 - left**2, 2 * ahead * left

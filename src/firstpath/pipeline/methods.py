@@ -15,6 +15,7 @@ from firstpath.estimate.solvers import SOLVERS, solve_rounds
 from firstpath.estimate.tuning import Tuning
 from firstpath.models.load import ModelChoice, choose_model
 from firstpath.models.protocols import PositionModel, PositionRun, RangeRun
+from firstpath.models.routes import RouteRun
 from firstpath.models.site import SiteModel
 
 METHODS = ("tracker", *SOLVERS)
@@ -27,11 +28,21 @@ class Method(Protocol):
 
 
 class Tracking:
-    def __init__(self, run: RangeRun, engine: Engine, smooth: bool) -> None:
-        self.run, self.engine, self._smooth = run, engine, smooth
+    def __init__(self, run: RangeRun, engine: Engine, routes: RouteRun | None, smooth: bool) -> None:
+        self.run, self.engine, self._routes, self._smooth = run, engine, routes, smooth
         self._ahead: ErrorMixture | None = None  # a range model reads each row once
 
+    def forget(self, tag: int) -> None:
+        for part in filter(None, (self.run, self.engine, self._routes)):
+            part.forget(tag)
+
     def estimate(self, ranges: Ranges, heights: Array, rows: int) -> Estimate:
+        estimate = self._track(ranges, heights, rows)
+        if self._routes:
+            self._routes.revise(estimate.fixes)
+        return estimate
+
+    def _track(self, ranges: Ranges, heights: Array, rows: int) -> Estimate:
         if not self._smooth:
             ranges = ranges if rows == len(ranges) else ranges.take(slice(rows))
             return self.engine.run(ranges, self.run.predict(ranges), heights)
@@ -45,7 +56,7 @@ class Tracking:
 
 class Positioning:
     def __init__(self, run: PositionRun) -> None:
-        self.run = run
+        self.run, self.forget = run, run.forget
 
     def estimate(self, ranges: Ranges, heights: Array, rows: int) -> Estimate:
         ranges = ranges.take(slice(rows))
@@ -102,13 +113,14 @@ def start_method(
         if name != "tracker":
             raise FirstpathError(f"{name} needs a range model, but this one gives positions: leave out --method")
         return Positioning(model.start_positions(site, height))
-    tuning, tuned_for = Tuning(), None
+    tuning, tuned_for, routes = Tuning(), None, None
     if isinstance(model, SiteModel):
         tuning, tuned_for = Tuning(**model.tuning), frozenset(model.tags)
+        routes = model.routes.start() if model.routes else None
         model = replace(model, height=height, side=layout.side)
     if name != "tracker":
         return Solving(name, model.start(site), layout, max_age)
-    return Tracking(model.start(site), Engine(layout, tuning, threads, tuned_for), smooth)
+    return Tracking(model.start(site), Engine(layout, tuning, threads, tuned_for), routes, smooth)
 
 
 def usual_height(site: Site, height: Height) -> Height:

@@ -93,9 +93,7 @@ class Tracker:
     def forget(self, tags: Iterable[str]) -> None:
         """Drop these tags' state. A tag that is silent for a minute starts afresh even without this."""
         for index in [self._index.pop(name) for name in tags if name in self._index]:
-            self._method.run.forget(index)
-            if isinstance(self._method, Tracking):
-                self._method.engine.forget(index)
+            self._method.forget(index)
             self._free.append(index)
 
     def set_site(self, site: Site) -> None:
