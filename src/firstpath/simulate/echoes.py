@@ -5,8 +5,8 @@ from functools import cache
 from typing import Self
 
 import numpy as np
-from numba import njit
 
+from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array
 from firstpath.simulate.channel import CHANNELS, draw_fading, draw_profile
 from firstpath.simulate.fields import directions
@@ -78,7 +78,7 @@ class Echoes:
         return _render(delay, paths[1], diffuse, view, self.profiles, self.waves, self.fading, _CIRCLE, taps)
 
 
-@njit(cache=True)
+@cached_njit
 def _shape(fraction: float, weights: Array) -> None:
     """Fill in a pulse of unit energy whose centre is `fraction` after tap _REACH - 1."""
     for tap in range(2 * _REACH):
@@ -86,7 +86,7 @@ def _shape(fraction: float, weights: Array) -> None:
         weights[tap] /= (np.pi * PULSE_SIGMA**2) ** 0.25
 
 
-@njit(cache=True)
+@cached_njit
 def _render(
     delay: Array,
     gain: Array,

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-from numba import njit
 from scipy.special import ndtri
 
+from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array, Ranges
 from firstpath.simulate.fields import Field
 from firstpath.simulate.scenario import Scenario
@@ -67,7 +67,7 @@ class Firmware:
         return replace(ranges, range=values.round(6))
 
 
-@njit(cache=True)
+@cached_njit
 def _filter(
     values: Array, weights: Array, expiry: Array, time: Array, tag: Array, anchor: Array, memory: Array
 ) -> None:

@@ -77,7 +77,7 @@ class World:
     """One seed's draw of everything that stays fixed in a scenario. Devices are numbered anchors first."""
 
     scenario: Scenario  # only its settings: walls and devices are the arrays below
-    walls: Array  # (pieces, 8)
+    walls: Array  # as `wall_table` makes them
     anchors: Array  # (anchors, 3) m
     shadows: Array  # (tags, 4): the carrier's loss in dB, and the direction in which it lies
     echoes: Echoes

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 
+from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array
 from firstpath.simulate.scenario import MAX_WAYPOINTS, Tag
 from firstpath.simulate.walls import blocked
@@ -105,7 +105,7 @@ def _random_path(
     return np.column_stack([ground, heights])
 
 
-@njit(cache=True)
+@cached_njit
 def _wander(walls: Array, area: Array, length: float, picks: Array) -> Array:
     """Up to len(picks) waypoints, each in plain sight of the last, until they cover `length` metres."""
     width, depth = area[1, 0] - area[0, 0], area[1, 1] - area[0, 1]
@@ -132,7 +132,7 @@ def _wander(walls: Array, area: Array, length: float, picks: Array) -> Array:
     return points[:count]
 
 
-@njit(cache=True)
+@cached_njit
 def _passable(walls: Array, from_x: float, from_y: float, x: float, y: float) -> bool:
     scale = _ELBOW_ROOM / max(np.hypot(x - from_x, y - from_y), 1e-9)
     dx, dy = scale * (x - from_x), scale * (y - from_y)
@@ -142,7 +142,7 @@ def _passable(walls: Array, from_x: float, from_y: float, x: float, y: float) ->
     return True
 
 
-@njit(cache=True)
+@cached_njit
 def _roomy(walls: Array, x: float, y: float) -> bool:
     """Whether a spot is clear of walls and not inside something as narrow as a rack."""
     for dx, dy in ((1.0, 0.0), (0.0, 1.0), (0.7, 0.7), (0.7, -0.7)):

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array
 
 TAP_METRES = 299_792_458 / 998.4e6  # the chip samples at 998.4 MHz
@@ -87,7 +87,7 @@ def receive(response: Array, late_power: Array, preamble: int, rng: np.random.Ge
     return Reception(heard, arrival, level, rx_power, fp_power, symbols, TAPS_BEFORE + edge - whole, cir)
 
 
-@njit(cache=True)
+@cached_njit
 def leading_edge(magnitudes: Array, thresholds: Array) -> Array:
     """Where each of (n, taps) rows first rises to half of its first peak over the threshold, in 64ths, or NaN.
 

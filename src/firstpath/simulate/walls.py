@@ -1,11 +1,13 @@
 """Walls as arrays, and the paths that a pulse takes through, off and around them. Lengths are in metres."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from numba import njit
 
+from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array
 from firstpath.simulate.scenario import Wall
 
@@ -20,6 +22,10 @@ MATERIALS = {
     "metal": (2500.0, 15_000.0, 0.002),
 }
 TOP, THICKNESS, PERMITTIVITY, LOSS = range(4, 8)  # columns of a wall table, after x1, y1, x2, y2
+GROUP, BOX = 8, 9  # how many rows from this one on form a group, and their box: its centre and half its size
+_SMALL_GROUP = 12  # pieces that are not split further
+_FEW_WALLS = 64  # pieces that are quicker to try one by one
+_NEGLIGIBLE = 1e-6  # amplitude, 120 dB down, at which an indirect path is given up
 
 REFLECTIONS = 10  # the strongest are followed
 BENDS = 8  # paths around the edges of the walls in the way
@@ -29,18 +35,37 @@ _SLAB_PERMITTIVITY = 5.5  # of floor and ceiling
 _ROUGHNESS = 0.7  # share of a reflection's amplitude that stays mirror-like
 _CLEARANCE = 0.02
 
+# Without reference counts, which would cost more than these functions do.
+_inner: Any = partial(cached_njit, _nrt=False, forceinline=True)
+
 
 def wall_table(walls: Sequence[Wall]) -> Array:
-    """One row of (pieces, 8) for each straight piece."""
+    """One row of (pieces, 13) for each straight piece, in nested groups that a path may miss as a whole."""
     rows = []
     for wall in walls:
         permittivity, loss, usual = MATERIALS[wall.material]
         build = (wall.height or np.inf, wall.thickness or usual, permittivity, loss)
         rows += [(*start, *end, *build) for start, end in pairwise(wall.points) if start != end]
-    return np.array(rows, dtype=np.float64).reshape(-1, 8)
+    table = np.pad(np.array(rows, dtype=np.float64).reshape(-1, GROUP), [(0, 0), (0, 5)])
+    if len(table) > _FEW_WALLS:
+        _group(table)
+    return table
 
 
-@njit(cache=True, inline="always")
+def _group(table: Array) -> None:
+    """Reorder in place: the longest piece leads and holds the group's box, and the rest are split in two halves."""
+    corners = table[:, :4].reshape(-1, 2)
+    size, centre = np.ptp(corners, axis=0), (corners.min(axis=0) + corners.max(axis=0)) / 2
+    if len(table) > _SMALL_GROUP:
+        along = table[:, size.argmax()] + table[:, 2 + size.argmax()]
+        along[np.hypot(*(table[:, 2:4] - table[:, :2]).T).argmax()] = -np.inf
+        table[:] = table[np.argsort(along, kind="stable")]
+        for half in np.array_split(table[1:], 2):
+            _group(half)
+    table[0, GROUP:] = len(table), *centre, *(size / 2 + _CLEARANCE)
+
+
+@_inner
 def _crossing(walls: Array, w: int, start: tuple, end: tuple) -> float:
     """How far along the way from `start` to `end` it meets wall `w`, as a share, or -1."""
     dx, dy = end[0] - start[0], end[1] - start[1]
@@ -52,21 +77,36 @@ def _crossing(walls: Array, w: int, start: tuple, end: tuple) -> float:
     return share if 1e-7 < share < 1 - 1e-7 and start[2] + share * (end[2] - start[2]) < walls[w, TOP] else -1.0
 
 
-@njit(cache=True)
+@_inner
+def _next_crossed(walls: Array, w: int, start: tuple, end: tuple) -> int:
+    """The first wall from `w` on that the way from `start` to `end` meets, or else len(walls)."""
+    dx, dy = (end[0] - start[0]) / 2, (end[1] - start[1]) / 2
+    while w < len(walls):
+        if walls[w, GROUP]:
+            x, y = walls[w, BOX] - start[0] - dx, walls[w, BOX + 1] - start[1] - dy
+            wide, deep = walls[w, BOX + 2], walls[w, BOX + 3]
+            beside = abs(x * dy - y * dx) > wide * abs(dy) + deep * abs(dx)
+            if beside or abs(x) > wide + abs(dx) or abs(y) > deep + abs(dy):
+                w += int(walls[w, GROUP])
+                continue
+        if _crossing(walls, w, start, end) > 0:
+            break
+        w += 1
+    return w
+
+
+@cached_njit
 def blocked(walls: Array, start: tuple, end: tuple) -> bool:
     """Whether a wall stands between two (x, y, z) points."""
-    for w in range(len(walls)):  # noqa: SIM110 (Numba has no generator expressions)
-        if _crossing(walls, w, start, end) > 0:
-            return True
-    return False
+    return _next_crossed(walls, 0, start, end) < len(walls)
 
 
-@njit(cache=True)
+@cached_njit
 def _distance(start: tuple, end: tuple) -> float:
     return np.sqrt((end[0] - start[0]) ** 2 + (end[1] - start[1]) ** 2 + (end[2] - start[2]) ** 2)
 
 
-@njit(cache=True)
+@_inner
 def _slab(walls: Array, w: int, start: tuple, end: tuple) -> tuple[float, float]:
     """The amplitude left and the length added by a slab: Fresnel's loss at both faces, and Snell's path inside."""
     ex, ey = walls[w, 2] - walls[w, 0], walls[w, 3] - walls[w, 1]
@@ -78,33 +118,48 @@ def _slab(walls: Array, w: int, start: tuple, end: tuple) -> tuple[float, float]
     )
 
 
-@njit(cache=True)
-def _through(walls: Array, start: tuple, end: tuple) -> tuple[float, float]:
-    """The amplitude left and the length added by all walls on a straight leg."""
-    amplitude, extra = 1.0, 0.0
-    for w in range(len(walls)):
-        if _crossing(walls, w, start, end) > 0:
-            left, added = _slab(walls, w, start, end)
-            amplitude *= left
-            extra += added
+@_inner(forceinline=False)
+def _through(walls: Array, start: tuple, end: tuple, least: float) -> tuple[float, float]:
+    """The amplitude left and the length added by all walls on a straight leg. An amplitude below `least` is 0."""
+    amplitude, extra, w = 1.0, 0.0, _next_crossed(walls, 0, start, end)
+    while w < len(walls):
+        left, added = _slab(walls, w, start, end)
+        amplitude *= left
+        extra += added
+        if amplitude < least:
+            return 0.0, extra
+        w = _next_crossed(walls, w + 1, start, end)
     return amplitude, extra
 
 
-@njit(cache=True)
+@cached_njit
 def _via(walls: Array, start: tuple, turn: tuple, end: tuple) -> tuple[float, float]:
-    first, second = _through(walls, start, turn), _through(walls, turn, end)
+    first = _through(walls, start, turn, _NEGLIGIBLE)
+    if first[0] == 0:
+        return first
+    second = _through(walls, turn, end, _NEGLIGIBLE / first[0])
     return first[0] * second[0], first[1] + second[1]
 
 
-@njit(cache=True)
+@_inner
 def _mirror(walls: Array, w: int, start: tuple, end: tuple) -> tuple[float, float, tuple]:
     """The signed strength, length and turning point of a wall's echo. The strength is 0 where there is none."""
     ex, ey = walls[w, 2] - walls[w, 0], walls[w, 3] - walls[w, 1]
-    width = np.sqrt(ex * ex + ey * ey)
-    ex, ey = ex / width, ey / width
     x1, y1, x2, y2 = start[0] - walls[w, 0], start[1] - walls[w, 1], end[0] - walls[w, 0], end[1] - walls[w, 1]
     off1, off2, along1, along2 = x1 * ey - y1 * ex, x2 * ey - y2 * ex, x1 * ex + y1 * ey, x2 * ex + y2 * ey
-    if off1 * off2 <= 0 or min(abs(off1), abs(off2)) < _CLEARANCE:
+    # Most walls are ruled out before any root or division: all four are still times the wall's width.
+    if off1 * off2 <= 0 or not 0 < along1 * abs(off2) + along2 * abs(off1) < (ex * ex + ey * ey) * abs(off1 + off2):
+        return 0.0, 1.0, start
+    width = np.sqrt(ex * ex + ey * ey)
+    ex, ey, off1, off2, along1, along2 = (
+        ex / width,
+        ey / width,
+        off1 / width,
+        off2 / width,
+        along1 / width,
+        along2 / width,
+    )
+    if min(abs(off1), abs(off2)) < _CLEARANCE:
         return 0.0, 1.0, start
     share = off1 / (off1 + off2)
     along, z = along1 + share * (along2 - along1), start[2] + share * (end[2] - start[2])
@@ -118,7 +173,7 @@ def _mirror(walls: Array, w: int, start: tuple, end: tuple) -> tuple[float, floa
     return strength, length, (walls[w, 0] + along * ex, walls[w, 1] + along * ey, z)
 
 
-@njit(cache=True)
+@cached_njit
 def _edge(walls: Array, w: int, which: int, share: float, start: tuple, end: tuple) -> tuple[tuple, tuple]:
     """A wall's first end, second end or top, and a point just clear of it."""
     z = start[2] + share * (end[2] - start[2])
@@ -131,7 +186,7 @@ def _edge(walls: Array, w: int, which: int, share: float, start: tuple, end: tup
     return (x, y, z), (x + step * ex, y + step * ey, z)
 
 
-@njit(cache=True)
+@cached_njit
 def trace(walls: Array, starts: Array, ends: Array, ceiling: float, wavelength: float) -> tuple[Array, Array]:
     """Trace (n, 3) starts to (n, 3) ends. Returns each path's (n, PATHS) extra length and signed amplitude.
 
@@ -142,7 +197,7 @@ def trace(walls: Array, starts: Array, ends: Array, ceiling: float, wavelength: 
     for row in range(len(starts)):
         start, end = (starts[row, 0], starts[row, 1], starts[row, 2]), (ends[row, 0], ends[row, 1], ends[row, 2])
         direct = _distance(start, end)
-        amplitude[row, 0], extra[row, 0] = _through(walls, start, end)
+        amplitude[row, 0], extra[row, 0] = _through(walls, start, end, 0.0)
 
         for path in (1, 2):
             level = 0.0 if path == 1 else ceiling
@@ -179,20 +234,18 @@ def trace(walls: Array, starts: Array, ends: Array, ceiling: float, wavelength: 
     return extra, amplitude
 
 
-@njit(cache=True)
+@cached_njit
 def _bend(
     walls: Array, start: tuple, end: tuple, ceiling: float, wavelength: float, extra: Array, amplitude: Array
 ) -> None:
     """Fill in the strongest knife-edge paths around the walls that block the direct one."""
-    direct, weakest, obstacles = _distance(start, end), 0, 0
+    direct, weakest, w = _distance(start, end), 0, -1
     detours = np.full(BENDS, -1.0)
-    for w in range(len(walls)):
-        share = _crossing(walls, w, start, end)
-        if share < 0:
-            continue
-        obstacles += 1
-        if obstacles > _MOST_OBSTACLES:
+    for _ in range(_MOST_OBSTACLES):
+        w = _next_crossed(walls, w + 1, start, end)
+        if w == len(walls):
             break
+        share = _crossing(walls, w, start, end)
         stopped = 1 - _slab(walls, w, start, end)[0]
         for which in range(3 if walls[w, TOP] < ceiling else 2):
             edge, clear = _edge(walls, w, which, share, start, end)

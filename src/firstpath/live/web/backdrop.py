@@ -2,10 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
-
-import numpy as np
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array
@@ -26,9 +23,9 @@ class Backdrop:
 def load_floor_plan(path: Path, extent: str | None) -> Backdrop:
     if path.suffix.lower() == ".toml":
         from firstpath.simulate.scenario import load_scenario
+        from firstpath.simulate.walls import wall_table
 
-        pieces = [(*a, *b) for wall in load_scenario(path).walls for a, b in pairwise(wall.points)]
-        return Backdrop(walls=np.array(pieces).reshape(-1, 4))
+        return Backdrop(walls=wall_table(load_scenario(path).walls)[:, :4])
     if path.suffix.lower() not in _PICTURE_TYPES:
         raise FirstpathError(f"{path}: a floor plan is a PNG, JPEG, WebP or SVG picture, or a scenario's TOML file")
     try:
