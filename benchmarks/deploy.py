@@ -3,9 +3,10 @@
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,8 @@ from firstpath.formats.write import write_anchors, write_ranges
 from firstpath.pipeline.locate import locate
 from firstpath.simulate.random_sites import random_scenario
 from firstpath.simulate.run import simulate
+
+Faults = Iterator[tuple[str, Site, tuple[int, ...]]]  # the kind, the site as listed, and the anchors at fault
 
 REAL_WALKS = {
     "inrol-env1/filter": None,
@@ -113,40 +116,45 @@ def _survey_errors(ranges: object, site: Site, height: object, rng: np.random.Ge
     return errors, np.hypot(*result.deviations[:, :2].T)
 
 
-def _verdicts(ranges: object, site: Site, height: object, rng: np.random.Generator) -> Iterator[str]:
-    pair = np.sort(rng.choice(len(site.anchors), 2, replace=False))
-    exchanged = site.positions.copy()
-    exchanged[pair] = exchanged[pair[::-1]]
-    for fault, listed, guilty in [
-        ("untouched", site, ()),
-        ("moved", _moved(site, np.arange(len(site.anchors)) == pair[0], rng), pair[:1]),
-        ("swapped", replace(site, positions=exchanged), pair),
-    ]:
-        named = {one for s in locate(ranges, listed, height=height, causal=True).summary.suspects for one in s.anchors}
-        right = named == {site.anchors[index] for index in guilty}
+def _faults(site: Site, pairs: Iterable[tuple[int, int]], moves: Iterable[int], rng: np.random.Generator) -> Faults:
+    """The site as it is, with each of `moves` 1 m off in a random direction, and with each pair swapped."""
+    yield "untouched", site, ()
+    for index in moves:
+        yield "moved", _moved(site, np.arange(len(site.anchors)) == index, rng), (index,)
+    for pair in pairs:
+        exchanged = site.positions.copy()
+        exchanged[list(pair)] = exchanged[list(pair[::-1])]
+        yield "swapped", replace(site, positions=exchanged), pair
+
+
+def _verdicts(ranges: object, height: object, faults: Faults) -> Iterator[str]:
+    for fault, listed, guilty in faults:
+        named = {one for s in locate(ranges, listed, height=height).summary.suspects for one in s.anchors}
+        right = named == {listed.anchors[index] for index in guilty}
         yield f"{fault} {'right' if right else 'wrong' if named else 'missed'}"
 
 
-def main(data: Path) -> None:
-    rng = np.random.default_rng(11)
-    _score_plan(rng)
-    for run_name, height in REAL_WALKS.items():
-        site, ranges = (
-            read_anchors((data / run_name).with_name("anchors.csv")),
-            read_ranges(data / f"{run_name}.ranges.csv"),
-        )
+def _score_real(data: Path, rng: np.random.Generator) -> None:
+    for name, height in REAL_WALKS.items():
+        path = data / f"{name}.ranges.csv"
+        site, ranges = read_anchors(path.with_name("anchors.csv")), read_ranges(path)
         errors, stated = np.mean([_survey_errors(ranges, site, height, rng) for _ in range(5)], axis=2).T
-        verdicts = Counter(verdict for _ in range(5) for verdict in _verdicts(ranges, site, height, rng))
-        print(
-            f"{run_name}: error {errors.mean():.3f}, worst {errors.max():.3f}, stated {stated.mean():.3f} m",
-            dict(verdicts),
-        )
+        options = [] if height is None else ["--height", height]
+        seconds, _ = run_command("survey", path, "--anchors", path.with_name("anchors.csv"), *options)
+        print(f"{name}: {errors.mean():.3f} m, worst {errors.max():.3f}, stated {stated.mean():.3f}, {seconds:.1f} s")
+        anchors = range(len(site.anchors))
+        pairs = rng.permutation(list(combinations(anchors, 2)))[:28].tolist()  # all those of 8 anchors
+        print("   ", sorted(Counter(_verdicts(ranges, height, _faults(site, pairs, [*anchors] * 2, rng))).items()))
+
+
+def _score_simulated(rng: np.random.Generator) -> None:
     surveys, verdicts = {False: [], True: []}, Counter()
     for seed in range(60):
         world = simulate(random_scenario(rng, rounds=1200), seed)
         levels = {tag: world.truth.position[world.truth.tag == code, 2] for code, tag in enumerate(world.truth.tags)}
         heights = {tag: float(np.median(z)) for tag, z in levels.items() if np.ptp(z) < 0.2} or None
-        verdicts.update(_verdicts(world.ranges, world.site, heights, rng))
+        first, second = rng.choice(len(world.site.anchors), 2, replace=False)
+        verdicts.update(_verdicts(world.ranges, heights, _faults(world.site, [(first, second)], [first], rng)))
         try:
             surveys[bool(world.ranges.nlos.mean() > 0.4)].append(_survey_errors(world.ranges, world.site, heights, rng))
         except FirstpathError:
@@ -159,4 +167,6 @@ def main(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    _score_plan(np.random.default_rng(11))
+    _score_real(Path(sys.argv[1]), np.random.default_rng(12))
+    _score_simulated(np.random.default_rng(13))

@@ -100,7 +100,7 @@ def test_the_command(cli, refused, tmp_path):
     more = read_anchors(tmp_path / "more.csv")
     assert (more.anchors, more.has_heights) == (("A", "B", "C", "new1"), False)
     assert f"{plan(more, wanted=0.12).shares[0]:.0%} of the floor is within 0.12 m" in said
-    assert imread(tmp_path / "plan.png").std() > 0.1
+    assert imread(tmp_path / "firstpath-plan.png").std() > 0.1
     assert "also an input" in refused(*arguments, "--save", "anchors.csv", cwd=tmp_path)
     assert "--area takes" in refused(*arguments, "--area", "big", cwd=tmp_path)
     assert "noise" in refused(*arguments, "--noise", "nan", cwd=tmp_path)

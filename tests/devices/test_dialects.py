@@ -237,11 +237,6 @@ def test_decaranging_takes_the_final_message_and_survives_failures():
     assert sum(recording.skipped.values()) == 2
 
 
-def test_a_log_saved_by_powershell():
-    log = BOARDS["les"].log()
-    assert rows(read(log.decode().encode("utf-16")).ranges) == rows(read(log).ranges)
-
-
 def test_json_times_restart_but_one_stray_row_shifts_nothing():
     times = [50, 51, 20, 52, None, 1, 2, 3, 4]
     log = (

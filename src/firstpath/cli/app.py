@@ -9,7 +9,9 @@ from typing import Annotated
 import typer
 
 from firstpath.cli import commands
+from firstpath.cli.stopping import signals_unwind
 from firstpath.core.errors import FirstpathError
+from firstpath.core.text import printable
 
 
 def _print_version(wanted: bool) -> None:
@@ -37,7 +39,8 @@ def build_app() -> typer.Typer:
 def main() -> None:
     """Run a command. Whatever the user can fix ends in one line on standard error and status 1."""
     try:
-        build_app()()
+        with signals_unwind():
+            build_app()()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
         sys.exit(1)
@@ -50,5 +53,4 @@ def main() -> None:
 
 
 def _fail(message: str) -> None:
-    line = "".join(letter if letter.isprintable() else " " for letter in message)
-    sys.exit(f"firstpath: {line}")
+    sys.exit(f"firstpath: {printable(message)}")

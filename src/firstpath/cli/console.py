@@ -4,15 +4,16 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
+from firstpath.core.text import printable
+
 
 def say(message: str) -> None:
-    """Print lines as plain text. Ids come from users' files, so control characters are not passed on."""
-    print("".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in message), file=sys.stderr)
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
-def say_skipped(skipped: Mapping[str, int]) -> None:
+def say_skipped(skipped: Mapping[str, int], table: str = "") -> None:
     for reason, count in skipped.items():
-        say(f"skipped {count:,} {reason}")
+        say(f"skipped {count:,}{table and f' in the {table}'}: {reason}")
 
 
 @contextmanager

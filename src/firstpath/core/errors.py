@@ -1,5 +1,6 @@
 """The one error class."""
 
+import sys
 from importlib.util import find_spec
 
 _EXTRAS = {
@@ -17,4 +18,5 @@ class FirstpathError(Exception):
 def require_extra(extra: str) -> None:
     """Say how to install an optional group of dependencies, if any of it is missing."""
     if not all(find_spec(module) for module in _EXTRAS[extra]):
-        raise FirstpathError(f"this needs the '{extra}' extra: in firstpath's folder, run pip install '.[{extra}]'")
+        command = f'{sys.executable} -m pip install "firstpath[{extra}]"'  # adds to the copy that is installed there
+        raise FirstpathError(f"this needs the '{extra}' extra: run {command}")

@@ -2,8 +2,9 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from firstpath.core.errors import FirstpathError
@@ -21,6 +22,9 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     target = Path(path).resolve()
     temporary = target.with_name(f".{secrets.token_hex(6)}{target.suffix}")
     try:
+        if target.exists():  # a private file stays private
+            temporary.touch(0o600)
+            shutil.copymode(target, temporary)
         yield temporary
         temporary.replace(target)
     except OSError as error:
@@ -32,22 +36,28 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
             temporary.unlink()
 
 
-def check_output(output: PathLike, inputs: Iterable[PathLike | None]) -> None:
+def check_output(output: PathLike | None, inputs: Iterable[PathLike | None]) -> None:
     """Fail before a long job, rather than after it, if its output could not be written."""
-    refuse_overwrite(output, inputs)
-    _check_target(output)
+    if output is not None and str(output) != "-":
+        refuse_overwrite(output, inputs)
+        _check_target(output)
 
 
 def _check_target(path: PathLike) -> None:
-    if Path(path).is_dir():
+    target = Path(path).resolve()
+    if target.is_dir():
         raise FirstpathError(f"cannot write {path}: it is a folder")
-    if not Path(path).resolve().parent.is_dir():
+    if not target.parent.is_dir():
         raise FirstpathError(f"cannot write {path}: its folder does not exist")
+    if not os.access(path if Path(path).exists() else target.parent, os.W_OK):
+        raise FirstpathError(f"cannot write {path}: it or its folder is read-only")
 
 
 def refuse_overwrite(output: PathLike | None, inputs: Iterable[PathLike | None]) -> None:
-    """Raise if `output` is one of `inputs`, under any name."""
+    """Raise if `output` is one of `inputs`, under any name. The input "-" is whatever standard input comes from."""
     if output is None or not Path(output).is_file():
         return
-    if any(source is not None and Path(source).is_file() and Path(source).samefile(output) for source in inputs):
-        raise FirstpathError(f"{output} is also an input: choose another name for the output")
+    for source in filter(None, inputs):
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(0) if str(source) == "-" else Path(source).stat(), Path(output).stat()):
+                raise FirstpathError(f"{output} is also an input: choose another name for the output")

@@ -26,22 +26,20 @@ def positions_at(track: Track, time: Array, tag: Array, tags: tuple[str, ...]) -
     """
     lone = track.tags == (UNNAMED_TAG,) and len(tags) == 1
     in_track = np.zeros(1, np.int32) if lone else index_ids(tags, track.tags)
-    known = dict(group_rows(track.tag))
-    positions = np.full((len(time), 3), np.nan)
-    for code, rows in group_rows(in_track[tag]):
-        if code not in known:
-            continue
-        own = known[code][np.argsort(track.time[known[code]], kind="stable")]
-        times, points, wanted = track.time[own], track.position[own], time[rows]
-        values = np.column_stack([np.interp(wanted, times, axis) for axis in points.T])
-        if len(own) > 1:
-            steps = np.diff(times)
-            moved = np.linalg.norm(np.diff(points[:, :2], axis=0), axis=1) > STILL_WITHIN
-            hole = moved & (steps > MAX_TRUTH_GAP)
-            step = np.clip(np.searchsorted(times, wanted) - 1, 0, len(steps) - 1)
-            in_hole = hole[step] & (wanted > times[step]) & (wanted < times[step + 1])
-            values[in_hole | (wanted < times[0]) | (wanted > times[-1])] = np.nan
-        positions[rows] = values
+    if not len(track):
+        return np.full((len(time), 3), np.nan)
+    track, code = track.take(np.lexsort((track.time, track.tag))), in_track[tag]
+    first, last = np.searchsorted(track.tag, code), np.searchsorted(track.tag, code, "right") - 1
+    # Complex numbers sort by their real part first, so one search finds both the tag and the time.
+    before = np.searchsorted(track.tag + 1j * track.time, code + 1j * time, "right") - 1
+    before = np.minimum(np.maximum(before, first), last)
+    after = np.minimum(before + 1, last)
+    elapsed, gap = time - track.time[before], track.time[after] - track.time[before]
+    step = np.where((elapsed > 0)[:, None], track.position[after] - track.position[before], 0.0)
+    positions = track.position[before] + step * (elapsed / np.where(gap > 0, gap, 1.0))[:, None]
+    in_hole = (gap > MAX_TRUTH_GAP) & (np.hypot(step[:, 0], step[:, 1]) > STILL_WITHIN)
+    outside = (first < last) & ((elapsed < 0) | (time > track.time[last]))
+    positions[(first > last) | in_hole | outside] = np.nan
     return positions
 
 

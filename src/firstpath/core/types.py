@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from firstpath.core.limits import check_padding
+
 Array = NDArray[Any]
 Height = float | Mapping[str, float] | None  # of every tag, of each tag by id, or unknown (3D)
 Progress = Callable[[float], None]  # called with the share of the work done, 0 to 1
@@ -77,6 +79,8 @@ def _join_padded(columns: list[Array | None], lengths: list[int]) -> Array | Non
     widest = max(column.shape[1:] for column in present)
     if len(present) == len(columns) and all(column.shape[1:] == widest for column in present):
         return np.concatenate(present)
+    if widest:
+        check_padding(sum(lengths), widest[0], sum(column.size for column in present))
     joined = np.full((sum(lengths), *widest), np.nan, dtype=present[0].dtype)
     for column, end in zip(columns, np.cumsum(lengths), strict=True):
         if column is not None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from firstpath.core.errors import FirstpathError
+from firstpath.core.text import listing
 from firstpath.core.types import Array, Site
 from firstpath.deploy import shapes
 from firstpath.deploy.evidence import Evidence
@@ -72,8 +73,7 @@ def height_notes(evidence: Evidence, has_heights: bool, walked: bool, side: Side
 
 
 def _names(evidence: Evidence, which: Array) -> str:
-    names = [evidence.anchors[index] for index in np.flatnonzero(which)]
-    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+    return listing([evidence.anchors[index] for index in np.flatnonzero(which)])
 
 
 def conclude(

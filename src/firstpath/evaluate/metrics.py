@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from firstpath.core.errors import FirstpathError
+from firstpath.core.text import listing
 from firstpath.core.tracks import group_rows, positions_at
 from firstpath.core.types import UNNAMED_TAG, Array, Fixes, Ranges, Site, Status, Track, index_ids
 
@@ -76,8 +77,8 @@ def inside_ellipse(errors: Array, covariance: Array) -> Array:
     return (dx * dx * yy - 2 * dx * dy * xy + dy * dy * xx < CHI_SQUARE_95 * determinant) & (xx > 0) & (determinant > 0)
 
 
-def range_errors(ranges: Ranges, site: Site, truth: Track, fixes: Fixes) -> Array:
-    """(n,) measured minus true ranges, NaN without truth. Where the truth has no height, the fixes supply it."""
+def _range_errors(ranges: Ranges, site: Site, truth: Track, fixes: Fixes) -> Array:
+    """(n,) measured minus true, of ranges indexed by the site. Where the truth has no height, the fixes supply it."""
     position = true_positions(ranges, truth)
     if not site.has_heights:
         position[:, 2] = 0.0
@@ -85,8 +86,7 @@ def range_errors(ranges: Ranges, site: Site, truth: Track, fixes: Fixes) -> Arra
         located = fixes.take(np.isfinite(fixes.position[:, 2]))
         heights = true_positions(ranges, Track(located.time, located.tag, located.position, located.tags))[:, 2]
         position[:, 2] = np.where(np.isnan(position[:, 2]), heights, position[:, 2])
-    anchors = np.vstack([site.positions, np.full(3, np.nan)])[index_ids(ranges.anchors, site.anchors)]
-    return ranges.range - np.linalg.norm(position - anchors[ranges.anchor], axis=1)
+    return ranges.range - np.linalg.norm(position - site.positions[ranges.anchor], axis=1)
 
 
 def evaluate(fixes: Fixes, truth: Track, ranges: Ranges | None = None, site: Site | None = None) -> Evaluation:
@@ -111,7 +111,7 @@ def evaluate(fixes: Fixes, truth: Track, ranges: Ranges | None = None, site: Sit
         tags=tags,
         statuses={status.name.lower(): int(counts[status]) for status in Status},
         without_truth=int((~covered).sum()),
-        anchors={} if ranges is None or site is None else _residuals(ranges, range_errors(ranges, site, truth, fixes)),
+        anchors={} if ranges is None or site is None else _residuals(ranges, site, truth, fixes),
     )
 
 
@@ -120,7 +120,7 @@ def _no_overlap(fixes: Fixes, truth: Track) -> str:
         return "there are no fixes or no truth to compare"
     lone = len(fixes.tags) == len(truth.tags) == 1 and UNNAMED_TAG in (*fixes.tags, *truth.tags)
     if not lone and not set(fixes.tags) & set(truth.tags):
-        return f"the fixes are of the tags {', '.join(fixes.tags[:5])} but the truth is of {', '.join(truth.tags[:5])}"
+        return f"the fixes are of the tags {listing(fixes.tags, 5)} but the truth is of {listing(truth.tags, 5)}"
     spans = [f"from {rows.time.min():.1f} to {rows.time.max():.1f} s" for rows in (fixes, truth)]
     return f"the truth covers none of the fixes: they run {spans[0]}, and the truth {spans[1]}"
 
@@ -158,7 +158,12 @@ def _answered(fixes: Fixes, ranges: Ranges) -> Array:
     return answered
 
 
-def _residuals(ranges: Ranges, errors: Array) -> dict[str, AnchorResiduals]:
+def _residuals(ranges: Ranges, site: Site, truth: Track, fixes: Fixes) -> dict[str, AnchorResiduals]:
+    """Of the ranges that `locate` would use, so that failure codes do not count and wrong units are refused."""
+    from firstpath.pipeline.rounds import prepare  # loads Numba
+
+    ranges = prepare(ranges, site)[0]
+    errors = _range_errors(ranges, site, truth, fixes)
     known = np.isfinite(errors)
     errors, residuals = errors[known], {}
     for code, rows in group_rows(ranges.anchor[known]):

@@ -2,6 +2,7 @@
 
 from dataclasses import astuple
 
+from firstpath.core.text import printable
 from firstpath.evaluate.metrics import Evaluation, Score, Statistics
 
 MAX_ROWS = 50  # tags or anchors listed; JSON has them all
@@ -26,7 +27,7 @@ def error_rows(evaluation: Evaluation) -> Rows:
     overall = evaluation.overall
     rows = [["error (m)", "fixes", "mean", "RMSE", "median", "95th", "max", "available", "in 95% ellipse"]]
     rows.append(_row("horizontal", overall))
-    if overall.vertical is not None and overall.vertical.max > 0:
+    if overall.vertical is not None and overall.vertical.max > 1e-6:  # not a height that was given
         rows.append(["vertical", "", *_metres(overall.vertical), "", ""])
     if len(evaluation.tags) > 1:
         rows += [_row(f"tag {tag}", score) for tag, score in list(evaluation.tags.items())[:MAX_ROWS]]
@@ -58,7 +59,7 @@ def remarks(evaluation: Evaluation) -> list[str]:
 def _aligned(rows: Rows) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows)
-    return "\n".join("".join(letter if letter.isprintable() else "?" for letter in line) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def describe(evaluation: Evaluation) -> str:

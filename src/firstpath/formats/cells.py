@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.limits import MAX_CIR_TAPS, MAX_ID_LENGTH
+from firstpath.core.limits import MAX_CIR_TAPS, MAX_ID_LENGTH, check_padding
+from firstpath.core.text import normal_id
 from firstpath.core.types import Array
 from firstpath.formats.arrays import is_list, is_text, text_array, to_flags, to_numpy
 from firstpath.formats.formulas import unguard
@@ -105,6 +106,7 @@ class Ids:
         return np.array(codes, np.int32)[to_numpy(coded.indices, np.int32)]
 
     def code(self, name: str) -> int:
+        name = normal_id(name)
         if len(name) > MAX_ID_LENGTH:
             raise FirstpathError(f"the id {name[:20]!r}... is longer than {MAX_ID_LENGTH} characters")
         code = self._codes.setdefault(name, len(self._codes)) if name else -1
@@ -134,6 +136,7 @@ def cirs(cells: pa.Array) -> Array:
     lengths = to_numpy(pc.list_value_length(cells), np.int64, 0)
     if lengths.max(initial=0) > MAX_CIR_TAPS:
         raise FirstpathError(f"a CIR has {lengths.max():,} taps; the limit is {MAX_CIR_TAPS:,}")
+    check_padding(len(cells), int(lengths.max(initial=0)), int(lengths.sum()))
     taps = np.full((len(cells), lengths.max(initial=0)), np.nan, np.float32)
     with np.errstate(over="ignore"):
         taps[np.arange(taps.shape[1]) < lengths[:, None]] = numbers(cells.flatten())

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.limits import MAX_ANCHORS, MAX_TAGS
+from firstpath.core.limits import MAX_ANCHORS, MAX_TAGS, check_padding
 from firstpath.core.types import UNNAMED_TAG, Array
 from firstpath.formats import cells
 from firstpath.formats.arrays import to_arrow
@@ -55,6 +55,8 @@ def open_source(source: object, is_header: IsHeader) -> Table | None:
     lines = first_lines(path)
     if not any(line.strip() for line in lines):
         raise FirstpathError("the file is empty")
+    if [line.strip() for line in lines[:2]] == ["[", "{"]:
+        raise FirstpathError("this is indented JSON: save it as JSON Lines, one object a line, or as CSV")
     return json_lines_table(path, lines) or delimited_table(path, lines, is_header)
 
 
@@ -81,14 +83,17 @@ class _Growing:
     """A column that grows in place, since joining its blocks at the end would double the peak memory."""
 
     def __init__(self) -> None:
-        self._bytes, self._rows = bytearray(), 0
+        self._bytes, self._rows, self._filled = bytearray(), 0, 0
         self._like: Array = np.empty(0)
 
     def append(self, values: Array) -> None:
-        if values.ndim == 2 and self._rows:  # CIRs are padded to the longest
-            if values.shape[1] > self._like.shape[1]:
-                self._bytes = bytearray(_padded(self.array(), values.shape[1]).tobytes())
-            values = _padded(values, max(values.shape[1], self._like.shape[1]))
+        if values.ndim == 2:  # CIRs are padded to the longest
+            width = max(values.shape[1], self._like.shape[-1])
+            self._filled += int(np.count_nonzero(np.isfinite(values)))
+            check_padding(self._rows + len(values), width, self._filled)
+            if self._rows and width > self._like.shape[1]:
+                self._bytes = bytearray(_padded(self.array(), width).tobytes())
+            values = _padded(values, width)
         self._bytes += values.tobytes()
         self._rows, self._like = self._rows + len(values), values[:0].copy()
 

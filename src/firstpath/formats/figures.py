@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from firstpath.core.text import printable
 from firstpath.core.types import Array, Site
 
 MAX_LABELS = 60  # more anchors than this are drawn without their ids
@@ -20,7 +21,7 @@ def new_figure(width: float = 9.0, height: float = 4.0) -> Figure:
 
 def literal(text: str) -> str:
     """A user's text as a short label that Matplotlib does not read as mathematics."""
-    text = "".join(letter if letter.isprintable() else "?" for letter in text)
+    text = printable(text)
     return (text if len(text) <= 24 else text[:23] + "…").replace("$", r"\$")
 
 

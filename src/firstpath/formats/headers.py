@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from firstpath.core.errors import FirstpathError
+from firstpath.core.limits import MAX_ID_LENGTH
 
 # How many of each unit make a metre or a second. Dividing by them turns 1234 mm into exactly 1.234.
 LENGTH_UNITS = {"cm": 100.0, "mm": 1000.0, "dm": 10.0, "ft": 1 / 0.3048, "feet": 1 / 0.3048, "in": 1 / 0.0254}
@@ -108,7 +109,7 @@ def anchor_columns(names: Sequence[str]) -> dict[str, Column]:
     bare: list[tuple[str, Column]] = []
     labelled: list[tuple[str, Column]] = []
     for index, name in enumerate(names):
-        if not name or plain(name) in known:
+        if not 0 < len(name) <= 2 * MAX_ID_LENGTH or plain(name) in known:  # the patterns are slow on long names
             continue
         unit = _WIDE_UNIT.fullmatch(name)
         name, column = (unit[1], Column(index, LENGTH_UNITS[unit[2].lower()])) if unit else (name, Column(index))

@@ -193,7 +193,8 @@ def read_ranges(
         table = table or open_source(source, _is_other_header)
         if table is None:
             raise FirstpathError(
-                "this is neither a table with the columns time, anchor, range nor a known device log (see --format)"
+                "this is neither a table with the columns time, anchor, range nor a known device log (see --format); "
+                "a log must hold the board's own bytes, not UTF-16 or a hex dump"
             )
         return _read_wide(table, units, rate)
 

@@ -31,7 +31,7 @@ IsHeader = Callable[[list[str], list[str]], bool]  # given a row's cells and tho
 
 def _open(path: Path) -> TextIO:
     # Stray bytes become escapes, so that ids stay distinct and a garbled line costs only itself.
-    return path.open(encoding=json.detect_encoding(read_head(path)[:4]), errors="backslashreplace")
+    return path.open(encoding=json.detect_encoding(read_head(path)[:3]), errors="backslashreplace")
 
 
 def _too_long() -> FirstpathError:
@@ -88,7 +88,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _is_row_of_units(cells: list[str]) -> bool:
     wordy = not any(letter.isdigit() for cell in cells for letter in cell)
-    return wordy and any(is_unit(cell) or cell.startswith(("(", "[")) for cell in cells)
+    return wordy and any(is_unit(cell) or cell.startswith(("(", "[", "-", ":-")) for cell in cells)
 
 
 def delimited_table(path: Path, lines: list[str], is_header: IsHeader) -> Table | None:

@@ -24,15 +24,16 @@ def command(
     from contextlib import ExitStack
     from dataclasses import replace
 
-    from firstpath.cli.console import say
+    from firstpath.cli.console import say, say_skipped
     from firstpath.core.errors import FirstpathError
-    from firstpath.core.files import atomic_path, refuse_overwrite
+    from firstpath.core.files import atomic_path, check_output
+    from firstpath.core.text import listing
     from firstpath.formats.read import read_ranges
     from firstpath.formats.write import table_suffix, write_anchors, write_ranges
 
     for path in [output, str(anchors_out)] if anchors_out else [output]:
         table_suffix(path)
-        refuse_overwrite(path, [log])
+        check_output(path, [log])
     if anchors_out and anchors_out.resolve() == Path(output).resolve():
         raise FirstpathError("the ranges and the anchors need a file each")
     recording = read_ranges(log, units=units, format=format, rate=rate)
@@ -53,8 +54,9 @@ def command(
         write_ranges(output, ranges)
 
     duration = ranges.time.max() - ranges.time.min()
-    say(f"{len(ranges):,} ranges over {duration:,.1f} s; tags: {len(ranges.tags)}, anchors: {len(ranges.anchors)}")
-    for reason, count in recording.skipped.most_common():
-        say(f"skipped {count:,}: {reason}")
+    say(f"{len(ranges):,} ranges over {duration:,.1f} s")
+    for kind, ids in ("tags", ranges.tags), ("anchors", ranges.anchors):
+        say(f"{kind}: {listing(ids)}")
+    say_skipped(recording.skipped)
     if site and not anchors_out:
         say("The log carries its anchors' coordinates: --anchors-out FILE writes them.")

@@ -22,13 +22,13 @@ def command(
     from collections import Counter
     from dataclasses import asdict
 
-    from firstpath.cli.console import say
-    from firstpath.core.files import refuse_overwrite
+    from firstpath.cli.console import say_skipped
+    from firstpath.core.files import check_output
     from firstpath.evaluate.metrics import evaluate
     from firstpath.evaluate.summary import describe
     from firstpath.formats.read import read_anchors, read_fixes, read_ranges, read_truth
 
-    refuse_overwrite(report, [fixes, truth, ranges, anchors])
+    check_output(report, [fixes, truth, ranges, anchors])
     skipped: dict[str, Counter[str]] = {"fixes": Counter(), "truth": Counter()}
     located, track = read_fixes(fixes, skipped["fixes"]), read_truth(truth, skipped["truth"])
     measured, site = None, None
@@ -43,6 +43,5 @@ def command(
 
         evaluation = write_report(report, located, track, measured, site, note=f"{fixes.name} against {truth.name}.")
     for table, reasons in skipped.items():
-        for reason, count in reasons.items():
-            say(f"Skipped {count:,} in the {table}: {reason}")
+        say_skipped(reasons, table)
     print(json.dumps(asdict(evaluation), indent=2) if as_json else describe(evaluation))

@@ -5,6 +5,8 @@ import typer
 
 from firstpath.cli import options
 
+_PICTURE = Path("firstpath-plan.png")  # not plan.png, which is what people call their floor plan
+
 
 def command(
     anchors: options.Anchors = None,
@@ -12,7 +14,7 @@ def command(
         str | None, typer.Option(metavar="X,Y,X,Y...", help="Two opposite corners, or all; or a size, such as 20x12.")
     ] = None,
     scenario: Annotated[str | None, typer.Option(metavar="FILE", help="A scenario's walls and anchors.")] = None,
-    output: Annotated[Path, typer.Option("-o", "--output", help="The map: .png, .svg or .pdf.")] = Path("plan.png"),
+    output: Annotated[Path, typer.Option("-o", "--output", help="The map: .png, .svg or .pdf.")] = _PICTURE,
     height: Annotated[float, typer.Option(metavar="M", help="The tags' height.")] = 1.2,
     accuracy: Annotated[float, typer.Option(metavar="M", help="The wanted horizontal RMS error.")] = 0.3,
     noise: Annotated[float, typer.Option(metavar="M", help="A range's deviation in line of sight.")] = 0.1,
@@ -23,13 +25,13 @@ def command(
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write all anchors, with the proposed.")] = None,
 ) -> None:
     """Map the error to expect from a layout of anchors, and propose more."""
-    from firstpath.core.files import refuse_overwrite
+    from firstpath.core.files import check_output
     from firstpath.deploy.picture import picture_kind, write_picture
     from firstpath.deploy.plan import plan
     from firstpath.formats.write import table_suffix, write_anchors
 
     for path in (output, save):
-        refuse_overwrite(path, [anchors, scenario])
+        check_output(path, [anchors, scenario])
     picture_kind(output)
     table_suffix(save or "-")
     result = plan(

@@ -24,12 +24,12 @@ def command(
     from dataclasses import replace
 
     from firstpath.cli.console import say
-    from firstpath.core.files import refuse_overwrite
+    from firstpath.core.files import check_output
     from firstpath.deploy.survey import UNTIMED_RATE, survey
     from firstpath.formats.read import read_ranges
     from firstpath.formats.write import table_suffix, write_anchors
 
-    refuse_overwrite(output, [*logs, anchors])
+    check_output(output, [*logs, anchors])
     table_suffix(output)
     recordings = [read_ranges(log, units=units, format=format, rate=UNTIMED_RATE) for log in logs]
     heights = options.parse_heights(height)

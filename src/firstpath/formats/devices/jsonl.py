@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from firstpath.core.limits import MAX_ANCHORS, MAX_CIR_TAPS, MAX_ID_LENGTH, MAX_LINE_BYTES
+from firstpath.core.text import normal_id
 from firstpath.formats.devices.parser import GARBLED, LATE, NO_ANSWER, NO_RANGES, LineParser
 from firstpath.formats.devices.rounds import EXTRAS, Round
 from firstpath.formats.devices.stamps import read_stamp
@@ -21,7 +22,7 @@ def _id(value: object) -> str:
         raise ValueError(value)
     if not name.isprintable():
         raise ValueError(value)
-    return name
+    return normal_id(name)
 
 
 def _number(value: Any) -> float:

@@ -1,11 +1,9 @@
 """Recognising a device's dialect, and reading a whole log."""
 
-import codecs
 import io
 import re
 from collections import Counter
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -50,20 +48,13 @@ def dialect_named(format: str) -> type[Parser]:
     return FORMATS[name]
 
 
-def _as_bytes(file: BinaryIO) -> BinaryIO:
-    """What the board sent, also from a log that PowerShell has saved as UTF-16."""
-    wide = file.read(2) == codecs.BOM_UTF16_LE
-    file.seek(0)
-    return io.BytesIO(file.read().decode("utf-16", "replace").encode()) if wide else file
-
-
 def detect(head: bytes) -> str | None:
     """The dialect of a file that starts with these bytes, or None for a table or anything else.
 
     A log with positions only, or with a dialect's keywords in a foreign layout, gets that dialect's name, so
     that `read_log` can say what is wrong with it.
     """
-    head = _as_bytes(io.BytesIO(head[:HEAD_BYTES])).read()
+    head = head[:HEAD_BYTES]
     suspects = [dialect for dialect in FORMATS.values() if any(mark in head for mark in dialect.marks)]
     if not suspects or head.startswith(_PACKED) or _TABLE_HEADER.search(head, 0, 4096):
         return None
@@ -91,8 +82,7 @@ def read_log(source: PathLike | bytes, format: str, rate: float | None = None) -
     """Read a device log, given as a path or its bytes. `rate` is in rounds a second, for a log with no times."""
     parser = dialect_named(format)(rate)
     parts, leading = [], 0
-    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-        stream = _as_bytes(file)
+    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as stream:
         chunk = stream.readline(_CHUNK_BYTES)  # alone, as a capture often starts in the middle of a line
         while True:
             parts.append(to_ranges(parser.feed(chunk, final=not chunk)))
