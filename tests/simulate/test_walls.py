@@ -83,3 +83,16 @@ def test_no_path_beats_light_and_the_direct_one_is_reciprocal(start, end):
     assert np.abs(amplitude).max() <= 1
     if not np.isin([*start[:2], *end[:2]], wall_table(OFFICE.walls)[:, :4]).any():  # not grazing along a wall
         assert (extra[0], amplitude[0]) == pytest.approx((back[0], returned[0]))
+
+
+def test_grouping_many_walls_changes_no_path(monkeypatch):
+    rng = np.random.default_rng(0)
+    starts = rng.uniform(0, 60, (300, 2))
+    walls = [Wall(points=[start, start + rng.normal(0, 2, 2)]) for start in starts]
+    ends = rng.random((2, 200, 3)) * [60, 60, 2.5]
+    grouped = trace(wall_table(walls), *ends, 3.0, WAVELENGTH)
+    monkeypatch.setattr("firstpath.simulate.walls._FEW_WALLS", len(walls))
+    plain = trace(wall_table(walls), *ends, 3.0, WAVELENGTH)
+    assert np.mean(plain[0][:, 0] > 0) > 0.8
+    np.testing.assert_allclose(grouped[0][:, 0], plain[0][:, 0], atol=1e-9)
+    np.testing.assert_allclose(np.sort(grouped[1]), np.sort(plain[1]), atol=1e-9)

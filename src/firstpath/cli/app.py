@@ -4,6 +4,7 @@ import os
 import pkgutil
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -38,19 +39,28 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     """Run a command. Whatever the user can fix ends in one line on standard error and status 1."""
+    _prepare_streams()
     try:
         with signals_unwind():
             build_app()()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
-        sys.exit(1)
+        _fail(None)
     except FirstpathError as error:
         _fail(str(error))
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
     except MemoryError:
         _fail("out of memory")
 
 
-def _fail(message: str) -> None:
-    sys.exit(f"firstpath: {printable(message)}")
+def _prepare_streams() -> None:
+    """Replace closed streams. Standard output takes any id, and a write that fails, even in part, raises at once."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115 (open until the process ends)
+    sys.stdout = os.fdopen(os.dup(sys.stdout.fileno()), "w", 1, sys.stdout.encoding, "backslashreplace")
+
+
+def _fail(message: str | None) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or a failed write is tried again at exit
+    sys.exit(1 if message is None else f"firstpath: {printable(message)}")

@@ -27,6 +27,8 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
             shutil.copymode(target, temporary)
         yield temporary
         temporary.replace(target)
+    except FirstpathError as error:  # from a writer that was handed the temporary path
+        raise FirstpathError(str(error).replace(str(temporary), str(path))) from error
     except OSError as error:
         if error.filename not in (None, str(temporary)):
             raise
