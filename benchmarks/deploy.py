@@ -1,4 +1,4 @@
-"""Planning and surveying: `run()` times them, and `python -m benchmarks.deploy $FIRSTPATH_DATA` scores them."""
+"""Planning and surveying: `run()` times them; `python -m benchmarks.deploy $FIRSTPATH_DATA [IMAGES]` scores them."""
 
 import sys
 import tempfile
@@ -19,7 +19,8 @@ from firstpath.core.types import Array, Ranges, Site
 from firstpath.deploy.plan import plan
 from firstpath.deploy.survey import survey
 from firstpath.estimate.suspects import find_suspects
-from firstpath.formats.read import read_anchors, read_ranges
+from firstpath.formats.figures import image_bytes, new_figure
+from firstpath.formats.read import read_anchors, read_ranges, read_truth
 from firstpath.formats.write import write_anchors, write_ranges
 from firstpath.pipeline.locate import locate
 from firstpath.simulate.random_sites import random_scenario
@@ -108,12 +109,33 @@ def _score_plan(rng: np.random.Generator) -> None:
         print(f"plan, {name}: least, median, most {spread}; {np.mean(abs(column - 1) < 0.15):.0%} within 15%")
 
 
+def _aligned(found: Site, site: Site) -> Array:
+    """(anchors, 2): the found anchors, turned and shifted onto the site's."""
+    ours, true = (one.positions[:, :2] - one.positions[:, :2].mean(axis=0) for one in (found, site))
+    return ours @ orthogonal_procrustes(ours, true)[0] + site.positions[:, :2].mean(axis=0)
+
+
 def _survey_errors(ranges: object, site: Site, height: object, rng: np.random.Generator) -> tuple[Array, Array]:
     """Each anchor's horizontal error after rigid alignment, and its stated RMS error."""
     result = survey(ranges, _moved(site, 0.5, rng), height=height)
-    found, true = (one.positions[:, :2] - one.positions[:, :2].mean(axis=0) for one in (result.site, site))
-    errors = np.linalg.norm(found @ orthogonal_procrustes(found, true)[0] - true, axis=1)
+    errors = np.linalg.norm(_aligned(result.site, site) - site.positions[:, :2], axis=1)
     return errors, np.hypot(*result.deviations[:, :2].T)
+
+
+def _draw_survey(data: Path, path: Path, rng: np.random.Generator) -> None:
+    figure = new_figure(9, 4.4)
+    panels = figure.subplots(1, 2, width_ratios=[2, 3])
+    for axes, name in zip(panels, ["inrol-env1/filter", "lias-planar/fast"], strict=True):
+        site, truth = read_anchors((data / name).with_name("anchors.csv")), read_truth(data / f"{name}.truth.csv")
+        rough = _moved(site, 0.5, rng)
+        found = survey(data / f"{name}.ranges.csv", rough, height=REAL_WALKS[name]).site
+        axes.plot(*truth.position[truth.tag == 0, :2].T, color="0.8", linewidth=0.6, label="the walk")
+        axes.plot(*rough.positions[:, :2].T, "x", color="crimson", label="rough start")
+        axes.plot(*site.positions[:, :2].T, "^", color="black", markersize=5, label="published")
+        axes.plot(*_aligned(found, site).T, "o", fillstyle="none", markersize=9, label="surveyed")
+        axes.set(title=name, xlabel="x (m)", ylabel="y (m)", aspect="equal")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    path.write_bytes(image_bytes(figure))
 
 
 def _faults(site: Site, pairs: Iterable[tuple[int, int]], moves: Iterable[int], rng: np.random.Generator) -> Faults:
@@ -167,6 +189,8 @@ def _score_simulated(rng: np.random.Generator) -> None:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) > 2:
+        _draw_survey(Path(sys.argv[1]), Path(sys.argv[2], "survey.png"), np.random.default_rng(10))
     _score_plan(np.random.default_rng(11))
     _score_real(Path(sys.argv[1]), np.random.default_rng(12))
     _score_simulated(np.random.default_rng(13))

@@ -9,7 +9,7 @@ from firstpath.deploy.plan import plan
 from firstpath.formats.read import read_anchors
 from firstpath.formats.write import write_anchors
 from firstpath.pipeline.locate import locate
-from firstpath.simulate.scenario import build_scenario
+from firstpath.simulate.scenario import Scenario, Wall, build_scenario
 
 
 def site_at(*positions):
@@ -84,6 +84,14 @@ def test_a_suggestion_is_on_a_wall_and_about_the_best_there_is():
     assert (result.shares_before[0] < 0.01, result.site.positions[-1, 1]) == (True, 9.9)
     others = [plan(site_at(*line.positions, (x, y, 2.5)), **options).shares[0] for x in (0, 10) for y in (5, 9.9)]
     assert result.shares[0] >= max(others) - 0.02
+
+
+def test_no_anchor_is_suggested_in_the_air_above_a_low_wall():
+    walls = [Wall(points=[(0, 0), (20, 0), (20, 20), (0, 20), (0, 0)]), Wall(points=[(8, 10), (12, 10)], height=1.5)]
+    options = {"scenario": Scenario(walls=walls), "reach": 12.0, "suggest": 3}
+    from_middle = [np.abs(plan(**options, mount_height=z).site.positions[:, :2] - 10).max(axis=1) for z in (1.0, 2.5)]
+    assert from_middle[0].min() < 3
+    assert from_middle[1].min() > 9.8
 
 
 def test_an_empty_building_gets_a_working_layout():

@@ -19,11 +19,14 @@ FADE_MARGIN = 3.0  # dB over the receiver's sensitivity, for a link to be relied
 METRES_PER_DB = 0.015  # error added by the loss in walls, as echoes overtake the direct path
 OFF_WALL = 0.1  # m from a wall to an anchor's antenna
 
+Links = tuple[Array, Array]  # (n, k, 3) anchors of n points, and the (n, k) precisions of their ranges
+
 
 @dataclass(frozen=True, eq=False)
 class Floor:
     outline: Array  # (corners, 2) m
     walls: Array  # (pieces, 4) m: x1, y1, x2, y2
+    wall_tops: Array  # (pieces,) m
     scenario: "Scenario | None"
     height: float  # m, of the tags
     noise: float  # m, deviation of a range in line of sight
@@ -57,18 +60,18 @@ class Floor:
             precisions[near] = (links.level > SENSITIVITY + FADE_MARGIN) / (self.noise**2 + walls**2)
         return precisions
 
-    def links(self, points: Array, anchors: Array) -> tuple[Array, Array]:
-        """The (n, k, 3) nearest of (anchors, 3) for each of (n, 3) points, and their (n, k) precisions."""
+    def links(self, points: Array, anchors: Array) -> Links:
+        """From (n, 3) points to the nearest of (anchors, 3)."""
         if len(anchors) > NEAREST:
             nearest = anchors[KDTree(anchors).query(points, NEAREST)[1]]
         else:
             nearest = np.broadcast_to(anchors, (len(points), *anchors.shape))
         return nearest, self.precisions(points, nearest)
 
-    def mounts(self, count: int) -> Array:
-        """At most this many (n, 2) places on the floor's side of the walls, or along its edge if it has none."""
+    def mounts(self, count: int, height: float) -> Array:
+        """At most this many (n, 2) places beside walls that reach this height, or else along the floor's edge."""
         edges = np.hstack([self.outline, np.roll(self.outline, -1, axis=0)])
-        for pieces in (self.walls, edges):
+        for pieces in (self.walls[self.wall_tops >= height], edges):
             starts, steps = pieces[:, :2], pieces[:, 2:] - pieces[:, :2]
             lengths = np.hypot(*steps.T)
             places = [np.empty((0, 2))]
@@ -82,6 +85,13 @@ class Floor:
             if len(found := found[_clearance(found, self.walls) > 0.8 * OFF_WALL][:count]):
                 return np.unique(found, axis=0)
         raise FirstpathError("the area is too small to mount an anchor in")
+
+
+def nearest_of(points: Array, first: Links, second: Links) -> Links:
+    """The links to both sets of anchors, without tracing them again."""
+    anchors, precisions = (np.hstack(parts) for parts in zip(first, second, strict=True))
+    order = np.argsort(np.linalg.norm(points[:, None] - anchors, axis=2), axis=1)[:, :NEAREST]
+    return np.take_along_axis(anchors, order[..., None], axis=1), np.take_along_axis(precisions, order, axis=1)
 
 
 def _clearance(points: Array, walls: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array, Site
 from firstpath.deploy.bound import Accuracy, accuracy
-from firstpath.deploy.floor import Floor, outline_of
+from firstpath.deploy.floor import Floor, Links, nearest_of, outline_of
 from firstpath.deploy.suggest import suggest_mounts
 from firstpath.formats.read import read_anchors
 
@@ -105,13 +105,14 @@ def plan(
         raise FirstpathError("a height must be a number of metres")
     if not 0 <= suggest <= MAX_SUGGESTED:
         raise FirstpathError(f"at most {MAX_SUGGESTED} anchors can be suggested at a time")
-    site, walls = Site((), np.empty((0, 3))), np.empty((0, 4))
+    site, walls, tops = Site((), np.empty((0, 3))), np.empty((0, 4)), np.empty(0)
     if scenario is not None:
         from firstpath.simulate.scenario import load_scenario
-        from firstpath.simulate.walls import wall_table
+        from firstpath.simulate.walls import TOP, wall_table
 
         scenario = load_scenario(scenario)
-        walls, listed = wall_table(scenario.walls)[:, :4], scenario.anchors
+        pieces, listed = wall_table(scenario.walls), scenario.anchors
+        walls, tops = pieces[:, :4], pieces[:, TOP]
         site = Site(tuple(one.id for one in listed), np.reshape([one.position for one in listed], (-1, 3)))
     site = site if anchors is None else read_anchors(anchors)
     if len(site.anchors) + suggest < 3:
@@ -121,15 +122,14 @@ def plan(
     if in_3d and not site.has_heights:
         raise FirstpathError("planning in 3D needs the anchors' heights: add a column z")
     outline = outline_of(area, scenario, site.positions, walls)
-    floor = Floor(outline, walls, scenario, height, noise, reach or (OPEN_REACH if scenario is None else np.inf))
+    floor = Floor(outline, walls, tops, scenario, height, noise, reach or (OPEN_REACH if scenario is None else np.inf))
     lift = np.array([0, 0, 0 if site.has_heights else height])  # anchors without heights are level with the tags
     inside, points = floor.grid(CELLS)
 
-    def assess(positions: Array) -> list[Accuracy]:
-        links = floor.links(points, positions + lift)
+    def assess(links: Links) -> list[Accuracy]:
         return [accuracy(points, *links, axes) for axes in ((2, 3) if site.has_heights else (2,))]
 
-    modes = assess(site.positions)
+    modes = assess(present := floor.links(points, site.positions + lift))
     before, added = tuple(float(mode.meets(wanted).mean()) for mode in modes), np.empty((0, 3))
     if suggest:
         high = min(HIGH_MOUNT, scenario.ceiling - 0.1) if scenario and scenario.ceiling else HIGH_MOUNT
@@ -139,5 +139,5 @@ def plan(
         unused = (name for number in count(1) if (name := f"new{number}") not in site.anchors)
         names = tuple(next(unused) for _ in added)
         site = Site(site.anchors + names, np.vstack([site.positions, added]), site.has_heights)
-        modes = assess(site.positions)
+        modes = assess(nearest_of(points, present, floor.links(points, added + lift)))
     return Plan(site, len(added), floor, inside, points, modes[0], (*modes, None)[1], wanted, before)

@@ -22,7 +22,7 @@ def suggest_mounts(
     few = count <= 12
     listed = SHORTLIST if few else SHORTLIST // 4
     points = floor.grid(max(CELLS, 10 * count))[1]
-    places = np.array([(x, y, z) for x, y in floor.mounts(max(PLACES, 4 * count)) for z in heights])
+    places = np.array([(x, y, z) for z in heights for x, y in floor.mounts(max(PLACES, 4 * count), z)])
     offered = np.broadcast_to(places, (len(points), *places.shape))
     precisions, directions = floor.precisions(points, offered), sights(points, offered)[1][..., :axes]
     present, heard = floor.links(points, anchors)

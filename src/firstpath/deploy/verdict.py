@@ -64,7 +64,8 @@ def height_notes(evidence: Evidence, has_heights: bool, walked: bool, side: Side
     unknown = np.isnan(evidence.given[:, 2])
     if not has_heights:
         cause = "the anchors are about level with the tag" if walked else "ranges between anchors cannot tell up"
-        return [f"heights are not determined, as {cause}: the result is one plane, with no z; measure and give them"]
+        cure = "measure and give them, or locate without --height"
+        return [f"heights are not determined, as {cause}: the result is one plane, with no z; {cure}"]
     if unknown.all() and side is None:
         return ["a level walk cannot tell above from below: every anchor is taken to be above the tag (see --side)"]
     if unknown.any() and not unknown.all():

@@ -9,6 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from firstpath.core.text import printable
+from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array, Site
 
 MAX_LABELS = 60  # more anchors than this are drawn without their ids
@@ -40,16 +41,18 @@ def draw_floor(axes: Axes, site: Site | None = None, walls: Array | None = None)
     if site is not None:
         east, north, _ = site.positions.T
         axes.scatter(east, north, marker="^", s=55, c="black", edgecolors="white", zorder=5, clip_on=False)
-        labels: dict[tuple[float, float], list[str]] = {}
-        cell = max(np.ptp(site.positions[:, :2], axis=0).max(), 1.0) / 25
-        for name, (x, y, _) in zip(site.anchors, site.positions, strict=True):
-            if len(site.anchors) <= MAX_LABELS:  # anchors above one another share a label
-                place = next((spot for spot in labels if np.hypot(spot[0] - x, spot[1] - y) < 2 * cell), (x, y))
-                labels.setdefault(place, []).append(name)
-        for place, names in labels.items():
-            box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.7, "linewidth": 0}
-            text = literal(", ".join(names))
-            axes.annotate(text, place, (5, 6), textcoords="offset points", fontsize=8, bbox=box, zorder=6)
+        if len(site.anchors) <= MAX_LABELS:
+            _label(axes, site)
     axes.set(xlabel="x (m)", ylabel="y (m)", aspect="equal")
     axes.ticklabel_format(useOffset=False, style="plain")
     axes.autoscale_view()
+
+
+def _label(axes: Axes, site: Site) -> None:
+    """Anchors above one another share a label, up and to the right of them all."""
+    places = site.positions[:, :2]
+    near = np.linalg.norm(places[:, None] - places, axis=2) < max(np.ptp(places, axis=0).max(), 1.0) / 12
+    box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "alpha": 0.7, "linewidth": 0}
+    for _, rows in group_rows(near.argmax(axis=1)):
+        text, corner = literal(", ".join(site.anchors[row] for row in rows)), places[rows].max(axis=0)
+        axes.annotate(text, tuple(corner), (5, 6), textcoords="offset points", fontsize=8, bbox=box, zorder=6)
