@@ -132,7 +132,7 @@ import tempfile
 def refuse(*arguments, **options):
     raise PermissionError
 tempfile.TemporaryFile = refuse
-import firstpath.simulate.run
+import firstpath.simulate.run, firstpath.pipeline.locate, firstpath.deploy.survey
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -30,7 +30,6 @@ def test_a_slab_met_squarely_has_its_closed_form_delay_and_loss():
     assert links.delay == pytest.approx([0.3 * (2 - 1), 0])
     assert links.loss == pytest.approx([45 * 0.3 - 20 * np.log10(1 - (1 / 3) ** 2), 0])
     assert links.nlos.tolist() == [True, False]
-    assert links.direct_level[1] == pytest.approx(-62)
 
 
 def test_a_slanted_path_obeys_fermats_principle():

@@ -5,30 +5,32 @@ import pkgutil
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
-
-import typer
+from typing import TYPE_CHECKING, Annotated
 
 from firstpath.cli import commands
 from firstpath.cli.stopping import signals_unwind
 from firstpath.core.errors import FirstpathError
 from firstpath.core.text import printable
 
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"firstpath {version('firstpath')}")
-        raise typer.Exit
+if TYPE_CHECKING:
+    import typer
 
 
-def build_app() -> typer.Typer:
+def build_app() -> "typer.Typer":
+    import typer  # late, so that Ctrl-C is already handled while it loads
+
+    def print_version(wanted: bool) -> None:
+        if wanted:
+            from importlib.metadata import version
+
+            print(f"firstpath {version('firstpath')}")
+            raise typer.Exit
+
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
     @app.callback()
     def options(
-        version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+        version: Annotated[bool, typer.Option("--version", callback=print_version, help="Print the version.")] = False,
     ) -> None:
         """UWB indoor positioning: ranges in, accurate positions with an honest uncertainty out."""
 

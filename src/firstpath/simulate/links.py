@@ -28,7 +28,6 @@ class Links(Rows):
     delay: Array  # (n,) m added to the direct path
     nlos: Array  # (n,) bool
     level: Array  # (n,) dBm of all paths; the link works above receiver.SENSITIVITY
-    direct_level: Array  # (n,) dBm of the direct path
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +51,7 @@ def expected_links(scenario: Scenario, starts: Array, ends: Array) -> Links:
     clear, diffuse = _clear_and_diffuse(scenario, np.linalg.norm(ends - starts, axis=1), amplitude)
     loss = -20 * np.log10(amplitude[:, 0] + 1e-15)
     level = 20 * np.log10(clear) + 10 * np.log10((amplitude**2).sum(axis=1) + diffuse**2 + 1e-30)
-    return Links(np.maximum(loss, 0), extra[:, 0], extra[:, 0] > 0, level, 20 * np.log10(clear) - loss)
+    return Links(np.maximum(loss, 0), extra[:, 0], extra[:, 0] > 0, level)
 
 
 def _optics(scenario: Scenario) -> tuple[float, float]:
