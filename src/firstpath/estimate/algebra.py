@@ -5,16 +5,17 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
+from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array
 
 Vector = tuple[float, float, float]
 Symmetric = tuple[float, float, float, float, float, float]  # xx, xy, xz, yy, yz, zz
 
 # NaN marks unknown heights and lost fixes, so the flags that assume it away stay off.
-compiled: Any = partial(njit, cache=True, nogil=True, error_model="numpy", fastmath={"contract", "arcp", "nsz"})
+compiled: Any = partial(cached_njit, nogil=True, error_model="numpy", fastmath={"contract", "arcp", "nsz"})
 # For per-range loops that allocate nothing: counting references to their arrays would cost more than their work.
 lean: Any = partial(compiled, _nrt=False, forceinline=True)
 

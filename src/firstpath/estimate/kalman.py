@@ -10,6 +10,7 @@ from firstpath.estimate.state import COMMON, COMPONENTS, MAX_LINKS, SHARED, SLOP
 
 MOST_AGILITY = 100.0  # m^2/s^3
 MOST_NOISE = 0.5**2  # m^2
+FADE_EVERY = 1.0  # s
 IN_USE = 1.0  # s; a link heard this lately keeps its place
 
 
@@ -69,8 +70,25 @@ def predict(tag: Record, elapsed: float, free_axes: int, tuning: Record, step: R
         covariance[speed, speed] += 0.5 * density * reach * (1.0 + damping)
     velocity = vector(mean[VELOCITY:])
     tag.travelled += reach * math.sqrt(dot(velocity, velocity))
-    fading = min(elapsed / tuning.calibration_time, 1.0)
-    covariance[COMMON, COMMON] += fading * max(tuning.common_offset**2 - covariance[COMMON, COMMON], 0.0)
+
+    # The calibration fades towards its prior. Where it trades against the height, as under anchors in one plane,
+    # the small errors of linearising would otherwise add up without bound.
+    tag.unfaded, step.calibration_kept = tag.unfaded + elapsed, 1.0
+    if tag.unfaded > FADE_EVERY:
+        step.calibration_kept = kept = math.exp(-tag.unfaded / tuning.calibration_time)
+        tag.unfaded = 0.0
+        for index, deviation in ((COMMON, tuning.common_offset), (SLOPE, tuning.slope)):
+            scale_state(mean, covariance, index, state_count(tag), kept)
+            covariance[index, index] += (1.0 - kept**2) * deviation**2
+
+
+@lean
+def elevation_variance(tag: Record) -> float:
+    """Of the sines of the links' elevations. Only as far as they differ can ranges tell height from an offset."""
+    total, squares = 0.0, 0.0
+    for index in range(tag.link_count):
+        total, squares = total + tag.links[index].direction[2], squares + tag.links[index].direction[2] ** 2
+    return max(squares / tag.link_count - (total / tag.link_count) ** 2, 0.0)
 
 
 @lean
@@ -85,9 +103,16 @@ def adapt_agility(tag: Record, elapsed: float, push: Vector, expected: Vector, t
         tag.push_variance[part] *= kept**2
         tag.push_variance[part] += expected[2] if part else expected[0] + expected[1]
         if tag.push_variance[part] > 1e-12:
-            change = rate * (min(square / tag.push_variance[part], tuning.push_limit) - tuning.agility_target)
+            target, least = tuning.agility_target, tuning.least_agility
+            if part:  # a height that hardly shows must be held, or it follows the noise to the anchors' plane
+                seen = min(elevation_variance(tag) / tuning.ample_elevations, 1.0)
+                target, least = (
+                    target + (1.0 - seen) * (tuning.held_target - target),
+                    tuning.held_agility + seen**2 * least,
+                )
+            change = rate * (min(square / tag.push_variance[part], tuning.push_limit) - target)
             factor = 1.0 + change if change > 0 else 1.0 / (1.0 - change)
-            tag.agility[part] = min(max(tag.agility[part] * factor, tuning.least_agility), MOST_AGILITY)
+            tag.agility[part] = min(max(tag.agility[part] * factor, least), MOST_AGILITY)
 
 
 @lean
@@ -117,10 +142,21 @@ def open_link(tag: Record, anchor: int, time: float, tuning: Record) -> int:
         return -1
     link = tag.links[index]
     link.anchor, link.time, link.interval, link.travelled = anchor, -math.inf, math.inf, tag.travelled
+    link.direction[:] = 0.0
     link.noise, link.surprise, link.lasting, link.misfit, link.rejected = noise, 0.0, 0.0, 0.0, False
     reset_state(tag, SHARED + 2 * index, 0.0, tuning.anchor_offset**2)
     reset_state(tag, SHARED + 2 * index + 1, 0.0, 0.0)
     return index
+
+
+@lean
+def set_mixture(link: Record, weights: Array, means: Array, deviations: Array) -> None:
+    sharpness, centre = 0.0, 0.0
+    for k in range(COMPONENTS):
+        link.mixture[0, k], link.mixture[1, k], link.mixture[2, k] = weights[k], means[k], deviations[k]
+        part = link.mixture[0, k] / link.mixture[2, k] ** 2
+        sharpness, centre = sharpness + part, centre + part * means[k]
+    link.sharpness, link.centre = sharpness, centre / sharpness
 
 
 @lean
@@ -183,11 +219,7 @@ def update(
     near = nearness(distance)
 
     # The drift is measured from the mixture's core, where most of its precision lies.
-    sharpness, centre = 0.0, 0.0
-    for k in range(COMPONENTS):
-        part = weights[k] / deviations[k] ** 2
-        sharpness, centre = sharpness + part, centre + part * means[k]
-    centre /= sharpness
+    sharpness, centre = link.sharpness, link.centre
     drift_variance = tuning.drift_scale**2 / sharpness + tuning.drift_skew * max(mean[drift], 0.0) ** 2
     ageing = elapsed / tuning.drift_time + (tag.travelled - link.travelled) / tuning.drift_length
     kept = 1.0 / (1.0 + ageing * (1.0 + 0.5 * ageing))  # exp(-ageing), near enough
@@ -234,7 +266,7 @@ def update(
         )
     outlier = tuning.outlier_density * ROOT_TWO_PI
     used = total / (total + outlier)
-    link.rejected, link.misfit = used < 0.5, judged_left
+    link.rejected, link.misfit = used < 0.5, judged_left - centre
     if abs(judged_left) < 2.0:
         unexplained = judged_left - centre + mean[offset]
         link.lasting += (unexplained - link.lasting) * min(elapsed, 1.0) / tuning.lasting_time

@@ -66,7 +66,7 @@ def _revise(
     keep_off_plane(fix.position, side)
     mirror = vector(step.mirror)
     if dot(mirror, mirror) == 0.0:  # otherwise the causal covariance, which spans both positions, stands
-        report(fix, vector(fix.position), vector(fix.velocity), position_covariance(reduced), tuning)
+        report(fix, vector(fix.position), vector(fix.velocity), position_covariance(reduced), step, tuning)
 
 
 @compiled
@@ -103,6 +103,9 @@ def smooth_rounds(
         elif step.restarted:
             for index in range(6):
                 scale_state(pull, information, index, count, 0.0)
+        if step.calibration_kept < 1.0:
+            for index in (COMMON, SLOPE):
+                scale_state(pull, information, index, count, step.calibration_kept)
         transform_motion(information, count, VELOCITY, 0, step.reach, step.damping)
         for axis in range(3):
             pull[VELOCITY + axis] = step.damping * pull[VELOCITY + axis] + step.reach * pull[axis]

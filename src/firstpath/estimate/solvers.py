@@ -139,6 +139,17 @@ def _descend(table: Array, height: float, position: Vector) -> tuple[Vector, flo
 
 
 @lean
+def _past_nearest(table: Array, position: Vector, axis: Vector) -> Vector:
+    """A tag close over or under an anchor has a second minimum on its other side, along `axis`. NaN if it is not."""
+    nearest = 0
+    for i in range(len(table)):
+        nearest = i if table[i, RANGE] < table[nearest, RANGE] else nearest
+    distance, direction = sight(position, table[nearest])
+    steepness = dot(direction, axis)
+    return plus(position, -2 * distance * steepness if abs(steepness) > 0.5 else np.nan, axis)
+
+
+@lean
 def _centroid(table: Array, height: float) -> Vector:
     total, position = 0.0, (0.0, 0.0, 0.0)
     for row in table:
@@ -171,11 +182,16 @@ def _solve(method: int, table: Array, height: float, side: Record, fix: Record) 
     across = dot(plus(best, -1.0, centre), axis)
     mirror, mirror_cost = plus(best, -2 * across, axis), np.inf
     if sided and across < 0:
-        best, mirror = mirror, best
-    elif not sided and _misfit(table, height, mirror)[0] < 4 * cost + 100 * len(table):
-        mirror, mirror_cost = _descend(table, height, mirror)
-        if mirror_cost < cost - 1e-6:
-            best, mirror, cost, mirror_cost = mirror, best, mirror_cost, cost
+        best = mirror
+    elif not sided:
+        for start in (mirror, _past_nearest(table, best, axis)):
+            if _misfit(table, height, start)[0] < 4 * cost + 100 * len(table):
+                other, other_cost = _descend(table, height, start)
+                if other_cost < cost - 1e-6:
+                    best, other, cost, other_cost = other, best, other_cost, cost
+                apart = plus(other, -1.0, best)
+                if other_cost < mirror_cost and dot(apart, apart) > MIRROR_APART**2:
+                    mirror_cost = other_cost
     if method == MLE:
         position = best
 
@@ -191,10 +207,9 @@ def _solve(method: int, table: Array, height: float, side: Record, fix: Record) 
     for row in table:
         squares += (row[RANGE] - sight(position, row)[0]) ** 2
     fix.residual = math.sqrt(squares / len(table))
-    apart = plus(mirror, -1.0, best)
     if not fix.residual < POOR_RESIDUAL:
         fix.status = POOR
-    elif side.assumed or (mirror_cost < cost + MIRROR_MARGIN * widening and dot(apart, apart) > MIRROR_APART**2):
+    elif side.assumed or mirror_cost < cost + MIRROR_MARGIN * widening:
         fix.status = AMBIGUOUS
     else:
         fix.status = OK

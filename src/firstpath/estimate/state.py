@@ -22,13 +22,15 @@ LINK = np.dtype(
         ("interval", "f8"),  # s, usual time between its ranges
         ("range", "f8"),  # m, the last one
         ("mixture", "f8", (3, COMPONENTS)),  # that range's weights, means and deviations
+        ("centre", "f8"),  # m, the mixture's means weighted by precision
+        ("sharpness", "f8"),  # 1 / m^2, its mean precision
         ("travelled", "f8"),  # m, the tag's odometer at that range
         ("direction", "f8", 3),  # from the anchor, when its offset was last aged
         ("ageing", "f8"),  # of its offset since then
         ("noise", "f8"),  # m^2, white
         ("surprise", "f8"),  # its last innovation, in deviations
         ("lasting", "f8"),  # m, long-run mean of the error that no offset explains
-        ("misfit", "f8"),  # m, what the calibration and the position left of its last range
+        ("misfit", "f8"),  # m, what the centre, the calibration and the position left of its last range
         ("rejected", "?"),
     ],
     align=True,
@@ -45,6 +47,7 @@ TAG = np.dtype(
         ("checked", "f8"),  # s, when the position was last compared with a fresh search
         ("supported", "f8"),  # s, when most links last agreed with it
         ("challenged", "f8"),  # s, since when a better position has been known
+        ("unfaded", "f8"),  # s since the calibration last faded
         ("travelled", "f8"),  # m
         ("agility", "f8", 2),  # m^2/s^3, horizontal and vertical acceleration density
         ("push", "f8", 3),  # m/s, fading sum of the corrections to velocity
@@ -54,7 +57,7 @@ TAG = np.dtype(
         ("located", "?"),
         ("ambiguous", "?"),
         ("adrift", "?"),  # after a gap, until a search has found the tag again
-        ("padding", "u1", 60),  # to whole cache lines, which the covariance's rows then start on
+        ("padding", "u1", 52),  # to whole cache lines, which the covariance's rows then start on
     ],
     align=True,
 )
@@ -79,8 +82,11 @@ ROUND_STEP = np.dtype(
     [
         ("covariance", "f8", (6, STATES)),  # of position and velocity with every state, after the round
         ("mirror", "f8", 3),
+        ("unaveraged", "f8"),  # m^2, the least variance in x and y: errors behind walls last while the tag is still
+        ("unseen", "f8"),  # m^2 in height, that errors too small to show could cause
         ("reach", "f8"),  # s; position += reach * velocity
         ("damping", "f8"),  # velocity *= damping
+        ("calibration_kept", "f8"),  # share of the shared calibration that survived since the last round
         ("states", "i4"),
         ("new", "?"),  # nothing is owed to earlier rounds
         ("restarted", "?"),  # position and velocity owe nothing to earlier rounds

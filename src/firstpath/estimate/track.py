@@ -9,10 +9,12 @@ from firstpath.estimate.algebra import Symmetric, Vector, dot, lean, plus, plus_
 from firstpath.estimate.kalman import (
     adapt_agility,
     calibration,
+    elevation_variance,
     find_link,
     open_link,
     predict,
     reset_state,
+    set_mixture,
     state_count,
     update,
 )
@@ -40,6 +42,7 @@ MIRROR_MARGIN = 2.5  # log likelihood within which another position fits as well
 OLDEST = 3.0  # s; no older range supports a fix
 FORGET_AFTER = 60.0  # s of silence
 SPEED = 1.0  # m/s, assumed of a tag whose motion is not yet known
+UNSEEN_ERROR, MOST_UNSEEN = 0.015, 1.0  # m, of a range, and of the height that it is taken for
 OFF_PLANE = 0.05  # m; on the anchors' plane itself, ranges have no gradient to leave it by
 
 # Ranges as the tracker reads them: time, anchor, range, and the mixtures' weights, means and deviations.
@@ -62,7 +65,7 @@ def _begin(tag: Record, time: float, tuning: Record) -> None:
     tag.begun, tag.located, tag.ambiguous, tag.link_count = True, False, False, 0
     tag.time, tag.checked, tag.supported, tag.challenged, tag.travelled = time, time, time, np.inf, 0.0
     tag.covariance[:], tag.mean[:], tag.mirror[:], tag.push_variance[:] = 0.0, 0.0, 0.0, 0.0
-    tag.agility[0], tag.agility[1] = tuning.agility, tuning.vertical_agility
+    tag.agility[0], tag.agility[1], tag.unfaded = tuning.agility, tuning.vertical_agility, 0.0
     reset_state(tag, COMMON, 0.0, tuning.common_offset**2)
     reset_state(tag, SLOPE, 0.0, tuning.slope**2)
 
@@ -146,7 +149,7 @@ def _wants_search(tag: Record, anchors: Array, vague: bool, free_axes: int) -> t
             fresh += 1
             if link.time == tag.time:
                 distance = sight(vector(tag.mean), anchors[link.anchor])[0]
-                link.misfit = link.range - distance - calibration(tag, index, distance)
+                link.misfit = link.range - link.centre - distance - calibration(tag, index, distance)
             disputed += not -0.6 < link.misfit < 1.2
     tag.adrift = tag.adrift or vague
     if fresh < NEEDED_ANCHORS:
@@ -169,25 +172,27 @@ def keep_off_plane(position: Array, side: Record) -> None:
 
 
 @lean
-def report(fix: Record, position: Vector, velocity: Vector, covariance: Symmetric, tuning: Record) -> None:
+def report(
+    fix: Record, position: Vector, velocity: Vector, covariance: Symmetric, step: Record, tuning: Record
+) -> None:
     """Write a fix, with the covariance widened for what the filter's model leaves out."""
     scale = tuning.widening
     xx, xy, xz, yy, yz, zz = covariance
-    wide = plus_diagonal((scale * xx, scale * xy, scale * xz, scale * yy, scale * yz, scale * zz), tuning.floor**2)
+    added = max(tuning.floor**2, step.unaveraged - scale * (xx + yy) / 2)
+    wide = plus_diagonal((scale * xx, scale * xy, scale * xz, scale * yy, scale * yz, scale * zz), added)
     set_fix(fix, position, velocity, wide)
-    if zz == 0.0:
-        fix.covariance[3] = 0.0
+    fix.covariance[3] = 0.0 if zz == 0.0 else fix.covariance[3] + step.unseen
 
 
 @lean
-def _write_fix(tag: Record, side: Record, tuning: Record, fix: Record) -> None:
-    fresh, used, squares, all_squares = 0, 0, 0.0, 0.0
+def _write_fix(tag: Record, side: Record, tuning: Record, step: Record, fix: Record) -> None:
+    fresh, used, squares, all_squares, noise = 0, 0, 0.0, 0.0, 0.0
     for index in range(tag.link_count):
         link = tag.links[index]
         if _is_fresh(link, tag.time):
             fresh, all_squares = fresh + 1, all_squares + link.misfit**2
             if not link.rejected:
-                used, squares = used + 1, squares + link.misfit**2
+                used, squares, noise = used + 1, squares + link.misfit**2, noise + link.noise
     fix.anchors = used if tag.located else fresh
     if not (tag.located and tag.covariance[0, 0] + tag.covariance[1, 1] < LOST_ABOVE):
         tag.located = False
@@ -202,7 +207,10 @@ def _write_fix(tag: Record, side: Record, tuning: Record, fix: Record) -> None:
         fix.status = POOR
     else:
         fix.status = AMBIGUOUS if tag.ambiguous or side.assumed else OK
-    report(fix, vector(tag.mean), vector(tag.mean[VELOCITY:]), covariance, tuning)
+    step.unaveraged, step.unseen = tuning.unaveraged * (squares - noise) / max(used, 1) ** 2, 0.0
+    if covariance[5] > 0.0:
+        step.unseen = UNSEEN_ERROR**2 / (elevation_variance(tag) + (UNSEEN_ERROR / MOST_UNSEEN) ** 2)
+    report(fix, vector(tag.mean), vector(tag.mean[VELOCITY:]), covariance, step, tuning)
 
 
 @lean(forceinline=False)
@@ -253,12 +261,7 @@ def track_round(
             step.elapsed if link.interval == np.inf else 0.8 * link.interval + 0.2 * min(step.elapsed, OLDEST)
         )
         link.time, link.range = time, measured[row]
-        for k in range(COMPONENTS):
-            link.mixture[0, k], link.mixture[1, k], link.mixture[2, k] = (
-                weights[row, k],
-                means[row, k],
-                deviations[row, k],
-            )
+        set_mixture(link, weights[row], means[row], deviations[row])
 
     known, found = False, (vector(mean), position_covariance(covariance))
     vague = covariance[0, 0] + covariance[1, 1] - before > SEARCH_ABOVE
@@ -268,7 +271,7 @@ def track_round(
         known, found = _search(tag, side, outvoted, problem)
     round_step.new, round_step.restarted = new, known or not tag.located
     if known:
-        _restart(tag, found[0], free_axes, tuning)
+        _restart(tag, (found[0][0], found[0][1], found[0][2] if free_axes == 3 else height), free_axes, tuning)
 
     velocity = vector(mean[VELOCITY:])
     variances = (covariance[3, 3], covariance[4, 4], covariance[5, 5])
@@ -288,7 +291,7 @@ def track_round(
         expected = plus(variances, -1.0, (covariance[3, 3], covariance[4, 4], covariance[5, 5]))
         adapt_agility(tag, elapsed, plus(vector(mean[VELOCITY:]), -1.0, velocity), expected, tuning)
     keep_off_plane(mean, side)
-    _write_fix(tag, side, tuning, fix)
+    _write_fix(tag, side, tuning, round_step, fix)
     if taping:
         round_step.states = state_count(tag)
         for axis in range(3):

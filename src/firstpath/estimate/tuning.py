@@ -13,10 +13,10 @@ class Tuning:
     common_offset: float = 0.11  # m
     anchor_offset: float = 0.035  # m
     slope: float = 0.1  # m per unit of nearness
-    calibration_time: float = 1000.0  # s, over which certainty about it fades
+    calibration_time: float = 500.0  # s, over which the common offset and the slope change
     offset_time: float = 45.0  # s, over which an anchor's offset changes
     offset_angle: float = 3.0  # rad, likewise
-    lasting_from: float = 0.051  # m
+    lasting_from: float = 0.051  # m; a link's unexplained error counts from this size
     lasting_time: float = 8.4  # s, over which a link's unexplained error is averaged
     lasting_share: float = 0.8  # how far that error reopens the link's offset
 
@@ -36,18 +36,22 @@ class Tuning:
     stray_deviation: float = 0.9  # m
     outlier_density: float = 0.001  # per m
 
-    # Motion
-    agility: float = 0.17  # m^2/s^3, at the start
-    vertical_agility: float = 0.02
+    # Motion. Agility is the density of the acceleration, in m^2/s^3.
+    agility: float = 0.17  # at the start
+    vertical_agility: float = 0.02  # likewise
     least_agility: float = 0.02
-    agility_rate: float = 0.35  # per s
-    agility_target: float = 0.6
-    push_time: float = 0.13  # s
-    push_limit: float = 6.0
+    agility_rate: float = 0.35  # per s, at which it adapts
+    agility_target: float = 0.6  # squared push over its expected value, at which it holds steady
+    held_agility: float = 3e-5  # the least vertical one, where every link has the same elevation
+    held_target: float = 1.1  # the target there; over 1, so that the agility falls
+    ample_elevations: float = 0.2  # variance of the elevations' sines, from which height is tracked like x and y
+    push_time: float = 0.13  # s, over which corrections to velocity add up to a push
+    push_limit: float = 6.0  # the most that a squared push counts as
     velocity_time: float = 6.0  # s, over which velocity is forgotten
 
     # Reported covariance
-    widening: float = 1.2
+    widening: float = 1.05  # factor on the filter's own
+    unaveraged: float = 2.0  # variance per axis that is left by misfits of unit variance, times their number
     floor: float = 0.03  # m; errors that mimic a shift in position, such as the antenna's pattern, show in no range
 
     def record(self) -> Array:

@@ -13,13 +13,13 @@ from firstpath.estimate.layout import lay_out
 from firstpath.estimate.tuning import Tuning
 from firstpath.learn.data import TrainingData
 from firstpath.learn.routes import fit_routes
-from firstpath.learn.splits import FOLDS
+from firstpath.learn.splits import FOLDS, LINKS
 from firstpath.models.routes import Routes
 
 JUDGED_ROWS = 200_000
 WORTHWHILE = 0.004  # share of the error that a change to the tracker must remove
-COVERED, CHI2_95 = 97.0, 5.991  # percent of held-out fixes put inside the ellipse: another day's fit is a little worse
-WIDENING = (0.7, 25.0)  # least and most factor on the covariance
+COVERED, CHI2_95 = 96.0, 5.991  # percent of held-out fixes put inside the ellipse: another day's fit is a little worse
+WIDENING = (0.55, 25.0)  # least and most factor on the covariance
 TRUST = 0.6  # share of each change that is made: one recording does not show how much days differ
 
 # Constants that change together, and by what factor a step.
@@ -51,7 +51,7 @@ class Judge:
 
     def __init__(self, data: TrainingData, fold: Array, held_out: str, supervised: bool) -> None:
         self._data, self._known = data, np.abs(data.error) < np.inf
-        moving = held_out != "links" and data.site is not None and bool(np.isfinite(data.position).any())
+        moving = held_out != LINKS and data.site is not None and bool(np.isfinite(data.position).any())
         self._by_position = supervised and moving
         what = "mean position error" if self._by_position else "mean range error" if supervised else "mean range misfit"
         self.measure = f"{what} on held-out {held_out}"
@@ -109,7 +109,7 @@ class Judge:
                     values, best = trial, found
                     break
             progress((index + 1) / (3 * len(KNOBS)))
-        values = {name: usual * (values[name] / usual) ** TRUST for name, usual in defaults.items()}
+        values = {name: usual * round(values[name] / usual, 9) ** TRUST for name, usual in defaults.items()}
         errors, tuning = split(values)
         fixes, truth, _ = self._track(errors, tuning)
         (xx, xy, yy, _), (dx, dy, _) = fixes.covariance.T, (fixes.position - truth).T

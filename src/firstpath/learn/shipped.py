@@ -3,6 +3,7 @@
 import argparse
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,8 +47,8 @@ def simulate_site(seed: int, index: int) -> Links:
     return Links(ranges, cir[0].astype(np.float16), np.column_stack([np.cumsum(lengths) - lengths, lengths]))
 
 
-def simulate_sites(count: int, seed: int) -> Links:
-    sites = list(parallel_map(partial(simulate_site, seed), range(count)))
+def simulate_sites(count: int, seed: int, workers: int | None = None) -> Links:
+    sites = list(parallel_map(partial(simulate_site, seed), range(count), workers))
     starts = np.cumsum([0] + [len(site.ranges) for site in sites])
     spans = np.concatenate([site.spans + np.array([start, 0]) for site, start in zip(sites, starts, strict=False)])
     return Links(Ranges.concatenate([site.ranges for site in sites]), np.concatenate([s.cir for s in sites]), spans)
@@ -73,7 +74,7 @@ def draw_batch(links: Links, rng: np.random.Generator) -> tuple[torch.Tensor, to
     fp_power = (
         rx_power - (ranges.rx_power - ranges.fp_power) * np.where(foreign, each(0.6, 1.5), 1) + foreign * each(-5, 2)
     )
-    hidden = {
+    hidden: dict[str, Any] = {
         "rx_power": np.where(bare | some(0.15), np.nan, rx_power),
         "fp_power": np.where(bare | some(0.15), np.nan, fp_power),
         "preamble_count": np.where(bare | foreign | some(0.5), np.nan, ranges.preamble_count),

@@ -13,11 +13,11 @@ from firstpath.learn.finetune import fine_tune
 from firstpath.learn.judge import Judge
 from firstpath.learn.result import Trained
 from firstpath.learn.ridge import Ridge
-from firstpath.learn.splits import FOLDS, assign_folds, link_ids
+from firstpath.learn.splits import FOLDS, LINKS, assign_folds, link_ids
 from firstpath.models import terms
-from firstpath.models.default import ByColumns
+from firstpath.models.default import COLUMNS, ByColumns, has_column
 from firstpath.models.link import LinkNetwork, shipped_network
-from firstpath.models.site import RoughTrack, SiteModel, apply_corrections
+from firstpath.models.site import OUTPUTS, RoughTrack, SiteModel, apply_corrections
 from firstpath.pipeline.locate import locate
 
 PARTS = ("offsets", "link", "place")
@@ -25,6 +25,8 @@ MIN_RANGES, FITTED_ROWS = 40, 40_000
 WILD = 5.0  # m; a larger error is a failed ranging
 SAME_PLACE, SAME_TIME = 0.25, 30.0  # m and s within which a link's errors are near copies
 WORTHWHILE = 0.005  # share of the held-out error that a richer candidate must remove
+SPREAD_UNIT = 0.06  # m that a doubled spread is fitted as, since the ridge expects range errors
+PLACE_TRUST = 0.7  # share of the place terms that is applied: stretches of one run are more alike than two runs
 SELF_TRUST = 0.6  # share of an anchor's offset that is applied without truth: its antenna's pattern mimics one
 
 # Each group's usual deviation, in metres for the shift, and the groups of each part.
@@ -40,7 +42,7 @@ class Candidate:
     name: str
     model: SiteModel
     held_out: ErrorMixture  # each row's, from the link network that did not learn from its fold
-    corrections: Array  # (n, 3), likewise
+    corrections: Array  # (n, OUTPUTS), likewise
 
     def errors(self, familiar_scale: float = 1.0) -> ErrorMixture:
         return apply_corrections(self.held_out, self.corrections, familiar_scale)
@@ -56,7 +58,7 @@ def train_site(
     if (usable := np.sum(np.abs(data.error) < WILD)) < MIN_RANGES:
         raise FirstpathError(f"there are only {usable} usable ranges; training needs at least {MIN_RANGES}")
     fold, held_out = assign_folds(data, seed)
-    fitter, judge = _Fitter(data, fold, supervised, seed), Judge(data, fold, held_out, supervised)
+    fitter, judge = _Fitter(data, fold, held_out, supervised, seed), Judge(data, fold, held_out, supervised)
     default = ByColumns()
     candidates = [fitter.unchanged(default)]
     progress(0.1)
@@ -111,7 +113,8 @@ def information(data: TrainingData) -> Array:
 
 
 class _Fitter:
-    def __init__(self, data: TrainingData, fold: Array, supervised: bool, seed: int) -> None:
+    def __init__(self, data: TrainingData, fold: Array, held_out: str, supervised: bool, seed: int) -> None:
+        self._by_link = held_out == LINKS
         self._data, self._fold, self._seed, self._weight = data, fold, seed, information(data)
         ranges, site, self._anchor_trust = data.ranges, data.site, 1.0 if supervised else SELF_TRUST
         positions = site.positions if site else None
@@ -129,7 +132,7 @@ class _Fitter:
     def unchanged(self, link: ByColumns) -> Candidate:
         ranges = self._data.ranges
         errors = link.start(None).predict(ranges)
-        return Candidate("", self._blank, errors, np.zeros((len(ranges), 3)))
+        return Candidate("", self._blank, errors, np.zeros((len(ranges), OUTPUTS)))
 
     def _terms(self, core: Array, rows: Array) -> tuple[Array, Array]:
         ranges = self._data.ranges
@@ -155,18 +158,23 @@ class _Fitter:
 
         sharpness = np.sum(errors.weights / errors.deviations**2, axis=1)[rows]
         size = np.minimum(np.abs(shift.held_out(prior)) * np.sqrt(sharpness), 8.0)
-        size = 0.06 * (size / max(np.average(size, weights=weight), 1e-9) - 1)  # in the units that the ridge expects
+        size = SPREAD_UNIT * (size / max(np.average(size, weights=weight), 1e-9) - 1)
         spread = ridge.pose(size, np.zeros(len(size)), power=2)
         spread_groups = [group for group in groups if group not in (terms.TAG, terms.PREDICTED, terms.SLOPE)]
         spread_prior = spread.choose(np.zeros(terms.GROUPS), np.full(terms.GROUPS, 0.015), spread_groups)
 
+        # Held-out links are in new places. Held-out stretches are not, so they vouch only for places near the track.
+        fallback = prior if self._by_link else prior * ~np.isin(np.arange(terms.GROUPS), PLACES)
+        trust = np.where(ridge.group == terms.ANCHOR, self._anchor_trust, 1.0)
+
         def coefficients(without: int) -> Array:
             seen = ridge.design.T @ (weight * (self._fold[rows] != without))
             familiar = np.minimum(seen, 1.0) * (ridge.group == FAMILIAR_GROUP)
-            shifts = shift.solve(prior, without) * np.where(ridge.group == terms.ANCHOR, self._anchor_trust, 1.0)
-            return np.column_stack([shifts, spread.solve(spread_prior, without) / 0.06, familiar])
+            near, far = (trust * shift.solve(one, without) for one in (prior, fallback))
+            near = far + PLACE_TRUST * (near - far)
+            return np.column_stack([near, spread.solve(spread_prior, without) / SPREAD_UNIT, familiar, far])
 
-        corrections = np.empty((len(core), 3))
+        corrections = np.empty((len(core), OUTPUTS))
         for index in range(FOLDS):
             own = np.flatnonzero(self._fold == index)
             corrections[own] = self._sum(core, own, ridge.keys, coefficients(index))
@@ -193,7 +201,5 @@ class _Fitter:
 
 def _always(network: LinkNetwork, data: TrainingData) -> ByColumns:
     """A tuned network takes the ranges that have the diagnostics which it was tuned on."""
-    present = [
-        name for name in ("cir", "fp_power", "rx_power") if ByColumns(((name,),)).reads(data.ranges).mean() > 0.5
-    ]
-    return ByColumns(((*present[:1], "range"),), lambda: network)
+    best = next(name for name in COLUMNS if has_column(data.ranges, name).mean() > 0.5)
+    return ByColumns({best: 1.0}, lambda: network)

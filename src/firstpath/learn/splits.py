@@ -8,6 +8,7 @@ from firstpath.core.types import Array
 from firstpath.learn.data import TrainingData
 
 FOLDS = 4
+LINKS, STRETCHES = "links", "stretches of time"  # what a fold can hold out
 STRETCH = 20.0  # s; folds take turns in stretches of at least this, where the data are long enough
 STILL = 0.15  # m; a link whose distance spreads less than this does not move
 
@@ -46,8 +47,8 @@ def assign_folds(data: TrainingData, seed: int = 0) -> tuple[Array, str]:
                 f"tags that stand still need at least {FOLDS} links to validate on, not {len(labelled)}"
             )
         order = np.random.default_rng(seed).permutation(len(labelled))
-        return order[np.searchsorted(labelled, units).clip(max=len(labelled) - 1)] % FOLDS, "links"
+        return order[np.searchsorted(labelled, units).clip(max=len(labelled) - 1)] % FOLDS, LINKS
     times = data.ranges.time[known]
     turns = int(np.clip(np.minimum(np.diff(times), 1.0).sum() // (FOLDS * STRETCH), 1, 3))
     cuts = np.quantile(times, np.arange(1, FOLDS * turns) / (FOLDS * turns))
-    return np.searchsorted(cuts, data.ranges.time) % FOLDS, "stretches of time"
+    return np.searchsorted(cuts, data.ranges.time) % FOLDS, STRETCHES

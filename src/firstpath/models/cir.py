@@ -13,7 +13,7 @@ from firstpath.models.windows import MAX_STEPS, RecentFeatures, link_codes, run_
 
 KIND = "cir"
 TAPS = 250  # from the first path on
-DIAGNOSTICS = ("rx_power", "fp_power", "preamble_count")
+POWERS = ("rx_power", "fp_power")  # given the range or the preamble count too, a network memorises its links
 _BLOCK = 8192  # packets prepared at once
 
 
@@ -45,8 +45,8 @@ def packet_features(ranges: Ranges, columns: Sequence[str]) -> Array:
         if "preamble_count" in values:  # the accumulator sums that many symbols
             taps /= np.maximum(values["preamble_count"], 1)[:, None]
         return np.column_stack([np.sqrt(taps), *([ranges.range] if "range" in values else [])]).astype(np.float32)
-    features = [*values.values(), np.log1p(np.abs(ranges.range))]
-    if {"rx_power", "fp_power"} <= values.keys():
+    features = [*values.values()]
+    if values.keys() >= set(POWERS):
         features.append(values["rx_power"] - values["fp_power"])
     return np.column_stack(features).astype(np.float32)
 
@@ -62,7 +62,7 @@ class CirNetwork:
         self.offset, self.scale = float(settings["offset"]), float(settings["scale"])
         self.deviation, self.blind_deviation = float(settings["deviation"]), float(settings["blind_deviation"])
         self.centre, self.spread = file.arrays["centre"], file.arrays["spread"]
-        known = {"cir", "first_path", "range", *DIAGNOSTICS}.issuperset(self.columns)
+        known = {"cir", "first_path", "range", "preamble_count", *POWERS}.issuperset(self.columns)
         if not (known and 1 <= self.steps <= MAX_STEPS and min(self.period, self.deviation, self.blind_deviation) > 0):
             raise ValueError("settings out of range")
         self._network = open_graph(file.graphs["network"])

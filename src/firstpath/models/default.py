@@ -1,6 +1,6 @@
 """Choosing between the link network and the fixed prior, by which columns a range has and by nothing else."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -12,52 +12,43 @@ from firstpath.models.link import LinkNetwork, LinkRun, shipped_network
 from firstpath.models.prior import Prior
 
 KIND = "default"
+COLUMNS = ("cir", "fp_power", "rx_power", "range")  # that a network may ask for, the most telling first
+
+# A network that knows only simulation is too sure of itself, the more so the less it has to read.
+SHIPPED_TRUST = {"cir": 0.7, "fp_power": 0.3}
+
+
+def has_column(ranges: Ranges, name: str) -> Array:
+    """(n,) whether each row has a value in a column."""
+    column = getattr(ranges, name)
+    if column is None or not column.size:
+        return np.zeros(len(ranges), bool)
+    return np.isfinite(column if column.ndim == 1 else column[:, 0])
 
 
 @dataclass(frozen=True, eq=False)
 class ByColumns:
-    """The network for ranges that have all the columns of any one of `needs`, and the prior for the rest."""
+    """The prior, moved towards the network's mixture by the most `trust`, 0 to 1, of any column that a range has."""
 
-    needs: tuple[tuple[str, ...], ...] = (("cir",),)
+    trust: Mapping[str, float] = field(default_factory=SHIPPED_TRUST.copy)
     network: Callable[[], LinkNetwork] = shipped_network  # called late, so that bare ranges never load it
     prior: Prior = field(default_factory=Prior)
-
-    def reads(self, ranges: Ranges) -> Array:
-        """(n,) whether the network takes each row."""
-        chosen = np.zeros(len(ranges), bool)
-        for names in self.needs:
-            columns = [getattr(ranges, name) for name in names]
-            if all(column is not None and column.size for column in columns):
-                chosen |= np.all(
-                    [np.isfinite(column if column.ndim == 1 else column[:, 0]) for column in columns], axis=0
-                )
-        return chosen
 
     def start(self, site: Site | None) -> "_Run":
         return _Run(self)
 
     def to_file(self) -> ModelFile:
         """The network goes into the file too, so that it behaves the same under a later release."""
-        network = self.network().to_file() if self.needs else ModelFile(KIND)
-        settings = {**network.settings, "needs": self.needs, "prior": self.prior.to_file().settings}
-        return replace(network, kind=KIND, settings=settings)
+        network, own = self.network().to_file(), {"trust": dict(self.trust), "prior": self.prior.to_file().settings}
+        return replace(network, kind=KIND, settings={**network.settings, **own})
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
-        needs = tuple(tuple(names) for names in file.settings["needs"])
-        if not {name for names in needs for name in names} <= {
-            "range",
-            "cir",
-            "rx_power",
-            "fp_power",
-            "preamble_count",
-        }:
-            raise ValueError("unknown column")
-        prior = Prior.from_file(replace(file, settings=file.settings["prior"]))
-        if not needs:
-            return cls(needs, prior=prior)
+        trust = dict(file.settings["trust"])
+        if not all(name in COLUMNS and 0 <= share <= 1 for name, share in trust.items()):
+            raise ValueError("a setting is out of range")
         network = LinkNetwork(replace(file, arrays={n: a for n, a in file.arrays.items() if n.startswith("link.")}))
-        return cls(needs, lambda: network, prior)
+        return cls(trust, lambda: network, Prior.from_file(replace(file, settings=file.settings["prior"])))
 
 
 class _Run:
@@ -66,15 +57,16 @@ class _Run:
         self._network: LinkRun | None = None
 
     def predict(self, ranges: Ranges) -> ErrorMixture:
-        chosen = self._model.reads(ranges)
-        if not chosen.any():
-            return self._model.prior.predict(ranges)
-        self._network = self._network or self._model.network().start(None)
-        if chosen.all():
-            return self._network.predict(ranges)
-        errors = self._model.prior.predict(ranges)
-        for name, column in self._network.predict(ranges.take(chosen)).columns().items():
-            getattr(errors, name)[chosen] = column
+        errors, trust = self._model.prior.predict(ranges), np.zeros(len(ranges), np.float32)
+        for name, share in self._model.trust.items():
+            if getattr(ranges, name) is not None:
+                trust = np.maximum(trust, np.float32(share) * has_column(ranges, name))
+        if trust.any():
+            self._network = self._network or self._model.network().start(None)
+            rows = slice(None) if trust.all() else trust > 0
+            for name, learned in self._network.predict(ranges.take(rows)).columns().items():
+                column = getattr(errors, name)
+                column[rows] += trust[rows, None] * (learned - column[rows])
         return errors
 
     def forget(self, tag: int) -> None:

@@ -20,6 +20,7 @@ MOVED_BEYOND = 0.02  # m; an anchor further than this from where it was in train
 HEIGHT_WITHIN = 0.3  # m from the height that a 2D model was trained at
 COAST_FOR = 5.0  # s that the last position is repeated with too few anchors
 _COAST_SPEED = 1.0  # m/s at which its deviation grows
+_POOR_BEYOND = (0.1, 1.0)  # m; bounds on the misfit that is poor, so that a badly trained model cannot excuse itself
 _IN_LINE_WITHIN = 0.1  # m; answering anchors this near one line cannot tell its sides apart
 
 
@@ -143,7 +144,7 @@ class _Run:
         corrected, heard = latest - model.offsets, np.isfinite(latest)
         incomplete = ~heard.all(axis=1)
         misfit = typical_misfit(corrected, position, model.positions)
-        poor = misfit > max(1.5 * model.usual_misfit, 0.1)
+        poor = misfit > np.clip(1.5 * model.usual_misfit, *_POOR_BEYOND)
         covariance = model.covariance + incomplete[:, None, None] * geometry
         covariance += (poor * (2 * misfit) ** 2)[:, None, None] * np.diag([1, 1, model.axes - 2])
         status = np.where(poor, Status.POOR, Status.OK)

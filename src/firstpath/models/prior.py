@@ -7,7 +7,7 @@ import numpy as np
 
 from firstpath.core.types import Array, ErrorMixture, Ranges, Site
 from firstpath.estimate.algebra import compiled
-from firstpath.estimate.state import nearness
+from firstpath.estimate.state import COMPONENTS, nearness
 from firstpath.models.file import ModelFile
 
 KIND = "prior"
@@ -39,10 +39,11 @@ class Prior:
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
-        weights, means, deviations = np.array(
-            [file.settings[name] for name in ("weights", "means", "deviations")]
-        ).tolist()
-        return cls(tuple(weights), tuple(means), tuple(deviations), float(file.settings["slope"]))
+        parts = [file.settings[name] for name in ("weights", "means", "deviations")]
+        weights, means, deviations = np.asarray_chkfinite(parts, np.float64).reshape(3, COMPONENTS).tolist()
+        if min(weights + deviations) <= 0 or not np.isfinite(slope := float(file.settings["slope"])):
+            raise ValueError("a setting is out of range")
+        return cls(tuple(weights), tuple(means), tuple(deviations), slope)
 
 
 @compiled

@@ -20,7 +20,8 @@ from firstpath.models.terms import DIRECTION, GROUP_SHIFT, make_terms, sum_terms
 
 KIND = "site"
 MOVED = 0.02  # m
-SHIFT, SPREAD, FAMILIARITY = range(3)  # the coefficients' columns
+# The coefficients' columns. FALLBACK is the shift in places that training did not cover.
+SHIFT, SPREAD, FAMILIARITY, FALLBACK, OUTPUTS = range(5)
 _CHUNK = 16_384  # rows whose terms are held at once
 
 
@@ -31,7 +32,7 @@ class SiteModel:
     tags: tuple[str, ...]
     positions: Array | None  # (anchors, 3) m; None when trained on true ranges alone
     keys: Array = field(default_factory=lambda: np.empty(0, np.int64))  # sorted, from `make_terms`
-    coefficients: Array = field(default_factory=lambda: np.empty((0, 3)))  # (keys, 3)
+    coefficients: Array = field(default_factory=lambda: np.empty((0, OUTPUTS)))  # (keys, OUTPUTS)
     familiar_scale: float = 1.0  # of the deviations, in places that training covered
     tuning: Mapping[str, float] = field(default_factory=dict)  # the tracker's constants, for the tags trained on
     height: Height = None
@@ -60,7 +61,7 @@ class SiteModel:
         settings, arrays = file.settings, file.arrays
         anchors, tags = (tuple(map(str, settings[name])) for name in ("anchors", "tags"))
         keys = arrays["keys"].astype(np.int64).ravel()
-        coefficients = np.asarray_chkfinite(arrays["coefficients"], np.float64).reshape(len(keys), 3)
+        coefficients = np.asarray_chkfinite(arrays["coefficients"], np.float64).reshape(len(keys), OUTPUTS)
         positions = None
         if "positions" in arrays:
             positions = np.asarray_chkfinite(arrays["positions"], np.float64).reshape(len(anchors), 3)
@@ -116,11 +117,12 @@ class RoughTrack:
 
 
 def apply_corrections(errors: ErrorMixture, corrections: Array, familiar_scale: float) -> ErrorMixture:
-    """Shift mixtures, and scale them about their cores, by (n, 3) sums of terms."""
+    """Shift mixtures, and scale them about their cores, by (n, OUTPUTS) sums of terms."""
     familiarity = np.clip(corrections[:, FAMILIARITY], 0, 1)
     scale = (np.clip(1 + corrections[:, SPREAD], 0.5, 4) * (1 + familiarity * (familiar_scale - 1)))[:, None]
     core = errors.core()[:, None]
-    means = core + corrections[:, SHIFT, None] + (errors.means - core) * scale
+    shift = corrections[:, FALLBACK] + familiarity * (corrections[:, SHIFT] - corrections[:, FALLBACK])
+    means = core + shift[:, None] + (errors.means - core) * scale
     return ErrorMixture(errors.weights, means, errors.deviations * scale)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.files import refuse_overwrite
+from firstpath.core.files import check_output, refuse_overwrite
 from firstpath.core.types import Progress, Site, no_progress
 from firstpath.formats.read import read_anchors, read_ranges
 from firstpath.formats.write import open_fixes, write_fixes
@@ -29,7 +29,7 @@ class Job:
 def locate_file(
     job: Job, log: Path, output: Path, threads: int | None = None, progress: Progress = no_progress
 ) -> Summary:
-    refuse_overwrite(output, [log, job.anchors, job.model])
+    check_output(output, [log, job.anchors, job.model])
     with open_fixes(output) as out:
         run = LogRun(read_ranges(log, **job.reading), job.anchors, model=job.model, threads=threads, **job.locating)
         for fixes in run.blocks(progress):

@@ -33,8 +33,10 @@ class Tracking:
         self._ahead: ErrorMixture | None = None  # a range model reads each row once
 
     def forget(self, tag: int) -> None:
-        for part in filter(None, (self.run, self.engine, self._routes)):
-            part.forget(tag)
+        self.run.forget(tag)
+        self.engine.forget(tag)
+        if self._routes:
+            self._routes.forget(tag)
 
     def estimate(self, ranges: Ranges, heights: Array, rows: int) -> Estimate:
         estimate = self._track(ranges, heights, rows)
@@ -73,7 +75,7 @@ class Solving:
         error, variance = np.zeros(rows), np.full(rows, PLAIN_DEVIATION**2)
         if self._run:
             errors = self._run.predict(ranges)
-            error, variance = errors.mean().astype(float), errors.deviation().astype(float) ** 2
+            error, variance = errors.median().astype(float), errors.deviation().astype(float) ** 2
         ranges = Ranges(ranges.time, ranges.tag, ranges.anchor, ranges.range, ranges.tags, ranges.anchors)
         if self._recent:
             ranges = Ranges.concatenate([self._recent[0], ranges])

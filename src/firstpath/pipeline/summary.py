@@ -67,6 +67,7 @@ class Monitor:
         self._counts = np.zeros(0, np.int64)  # ranges per tag
         self._sample = np.empty((0, 9))  # burst, time, tag, anchor, range, x, y, z, height
         self._modes: set[bool] = set()  # whether tags were in 3D
+        self._raised = False  # whether a tag had a height other than 0
 
     def skip(self, skipped: Counter[str]) -> None:
         for reason, count in skipped.items():
@@ -79,6 +80,7 @@ class Monitor:
         if len(heights) > len(self._counts):
             self._counts = np.pad(self._counts, (0, len(heights) - len(self._counts)))
             self._modes |= set(np.isnan(heights).tolist())
+            self._raised |= bool(np.nan_to_num(heights).any())
         fixes, bounds = estimate.fixes, estimate.bounds
         columns = (ranges.anchor, ranges.range, estimate.rejected, np.ascontiguousarray(site.positions, np.float64))
         status, position = np.ascontiguousarray(fixes.status), np.ascontiguousarray(fixes.position)
@@ -105,6 +107,8 @@ class Monitor:
             for name, (count, rejected, accepted, total) in zip(site.anchors, totals, strict=True)
         )
         findings = list(dict.fromkeys(line for spatial in self._modes for line in layout.warnings[spatial]))
+        if self._raised and not site.has_heights:
+            findings.append("the anchors have no z, so --height is taken from their level, not from the floor")
         broken = [anchor for anchor in anchors if anchor.rejected > BROKEN_SHARE]
         findings += [
             f"anchor {a.anchor}: {a.rejected:.0%} of its ranges disagree with the others" for a in broken[:LISTED]

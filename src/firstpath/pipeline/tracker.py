@@ -101,10 +101,11 @@ class Tracker:
         if site.anchors[: len(self._site.anchors)] != self._site.anchors:
             raise FirstpathError("a running tracker's anchors can be moved or added to, not removed or reordered")
         self._layout = lay_out(site, self._side, self._layout.origin if self._site.anchors else None)
-        self._site, method = site, self._start(site)
-        if isinstance(self._method, Tracking) and isinstance(method, Tracking):
-            method.engine, method.engine.layout = self._method.engine, self._layout
-        self._method = method
+        self._site, method = site, self._start(site)  # a model refuses anchors other than those that it learned
+        if isinstance(self._method, Tracking):
+            self._method.engine.layout = self._layout
+        else:
+            self._method = method
 
     def summary(self) -> Summary:
         """Counts since the start, and findings from recent ranges."""

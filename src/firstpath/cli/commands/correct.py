@@ -16,12 +16,12 @@ def command(
 ) -> None:
     """Add each range's predicted error and its deviation to the input's rows."""
     from firstpath.cli.console import progress_bar, say, say_skipped
-    from firstpath.core.files import refuse_overwrite
+    from firstpath.core.files import check_output
     from firstpath.formats.read import read_ranges
     from firstpath.formats.write import table_suffix, write_with_columns
     from firstpath.pipeline.correct import correct
 
-    refuse_overwrite(output, [log, model])
+    check_output(output, [log, model])
     table_suffix(output)
     recording = read_ranges(log, units=units, format=format, rate=rate)
     with progress_bar("correcting") as progress:
