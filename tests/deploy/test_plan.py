@@ -94,6 +94,11 @@ def test_no_anchor_is_suggested_in_the_air_above_a_low_wall():
     assert from_middle[1].min() > 9.8
 
 
+def test_suggestions_for_3d_leave_the_plane_of_the_others():
+    result = plan(area=[0, 0, 20, 12], suggest=6, in_3d=True)
+    assert np.isfinite(result.in_3d.mirror[:, 0]).mean() < 0.25
+
+
 def test_an_empty_building_gets_a_working_layout():
     result = plan(area=[0, 0, 70, 10], reach=25, suggest=8)
     assert result.shares[0] > 0.97

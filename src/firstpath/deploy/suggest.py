@@ -7,7 +7,7 @@ from firstpath.deploy.bound import accuracy, information, sights
 from firstpath.deploy.floor import Floor
 
 CELLS, PLACES = 600, 240
-SHORTLIST = 12  # candidates that are also checked for mirror positions
+SHORTLIST = 12  # candidates at each height that are also checked for mirror positions
 VAGUE = 10.0  # m, the error with no ranges, so that the first anchors count for something
 APART = 0.5  # m between two anchors
 
@@ -38,7 +38,8 @@ def suggest_mounts(
         costs = np.mean(np.log(errors) + (errors > wanted) + lacking, axis=0)
         taken = np.vstack([anchors, places[chosen]])
         costs[(np.linalg.norm(places[:, None] - taken, axis=2) < APART).any(axis=1)] = np.inf
-        shortlist = [int(place) for place in np.argsort(costs, kind="stable")[:listed] if np.isfinite(costs[place])]
+        ranked = np.argsort(costs, kind="stable")[: np.isfinite(costs).sum()]
+        shortlist = [int(place) for z in heights for place in ranked[places[ranked, 2] == z][:listed]]
         strongest = np.argsort(-links, axis=1)[:, :8]
         ends = np.take_along_axis(np.hstack([present, offered[:, chosen]]), strongest[..., None], axis=1)
         links = np.take_along_axis(links, strongest, axis=1)
@@ -47,7 +48,7 @@ def suggest_mounts(
             found = accuracy(
                 points, np.hstack([ends, offered[:, [place]]]), np.hstack([links, precisions[:, [place]]]), axes
             )
-            return costs[place] + np.mean(~found.meets(wanted))
+            return costs[place] + np.mean(~found.meets(wanted) | (np.linalg.norm(found.mirror, axis=1) > wanted))
 
         return min(shortlist, key=with_mirrors, default=None)
 
