@@ -137,3 +137,15 @@ import firstpath.simulate.run, firstpath.pipeline.locate, firstpath.deploy.surve
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("NUMBA_CACHE_DIR") == len(done.stderr.splitlines()) == 1
+
+
+def test_a_terminal_is_told_once_why_the_first_run_waits(tmp_path):
+    script = """
+import sys, numpy
+sys.stderr.isatty = lambda: True
+from firstpath.simulate.walls import blocked
+blocked(numpy.zeros((0, 13)), (0.0, 0.0, 0.0), (1.0, 1.0, 1.0))
+"""
+    options = {"capture_output": True, "text": True, "env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}}
+    runs = [subprocess.run([sys.executable, "-c", script], check=True, **options) for _ in range(2)]
+    assert [run.stderr.count("Compiling") for run in runs] == [1, 0]

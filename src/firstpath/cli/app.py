@@ -35,7 +35,8 @@ def build_app() -> "typer.Typer":
         """UWB indoor positioning: ranges in, accurate positions with an honest uncertainty out."""
 
     for module in pkgutil.iter_modules(commands.__path__):
-        app.command(module.name)(import_module(f"{commands.__name__}.{module.name}").command)
+        command = import_module(f"{commands.__name__}.{module.name}").command
+        app.command(module.name, short_help=command.__doc__.partition("\n")[0])(command)  # or the list cuts it short
     return app
 
 

@@ -1,10 +1,14 @@
 """Numba's `njit`, keeping compiled code between runs wherever that is possible."""
 
 import logging
+import sys
 from functools import partial
 from typing import Any
 
 from numba import njit
+from numba.core import event
+
+_LOG = logging.getLogger("firstpath")
 
 
 def _can_cache() -> bool:
@@ -12,11 +16,27 @@ def _can_cache() -> bool:
     try:
         njit(cache=True)(_can_cache)
     except RuntimeError:
-        logging.getLogger("firstpath").warning(
+        _LOG.warning(
             "firstpath: no folder can hold compiled code, so every run compiles afresh; set NUMBA_CACHE_DIR to one"
         )
         return False
     return True
 
 
+class _Notice(event.Listener):
+    """Explains the wait of a first run, once, to someone at a terminal."""
+
+    told = False
+
+    def on_start(self, started: event.Event) -> None:
+        module = started.data["dispatcher"].py_func.__module__
+        if not self.told and str(module).startswith("firstpath.") and sys.stderr and sys.stderr.isatty():
+            self.told = True
+            _LOG.warning("Compiling, which can take a minute. Later runs start at once.")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 cached_njit: Any = partial(njit, cache=_can_cache())

@@ -41,7 +41,7 @@ def command(
     from firstpath.simulate.run import simulate
 
     with simulated_folder(output, (*TABLES, "fixes.csv", "report.html"), scenario, seed) as (*tables, fixes, report):
-        say("Simulating and locating. The first run also compiles, which takes longer.")
+        say("Simulating and locating.")
         office = simulate(scenario, seed)
         write_tables(tables, [office], scenario.duration)
         plain = locate(office.ranges, office.site, height=height, method="ls").fixes
