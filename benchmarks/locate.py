@@ -1,4 +1,4 @@
-"""`locate` beside SciPy, FilterPy and GTSAM, in 3D with 8 anchors on one core: in memory, then from file to file."""
+"""`locate` beside SciPy, FilterPy and GTSAM, in 3D with 8 anchors: on one core, then from file to file."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -69,7 +69,7 @@ def run() -> Iterator[Measurement]:
     yield Measurement("--help", "command line", min(run_command("--help")[0] for _ in range(5)), "s", limit=0.3)
     with tempfile.TemporaryDirectory() as folder:
         log, anchors, fixes = (Path(folder, f"{name}.csv") for name in ("ranges", "anchors", "fixes"))
-        command = partial(run_command, "locate", log, "--anchors", anchors, "--workers", 1, "-o", fixes)
+        command = partial(run_command, "locate", log, "--anchors", anchors, "-o", fixes)
         write_anchors(anchors, site)
         write_ranges(log, ranges)
         yield Measurement(

@@ -54,18 +54,29 @@ def filterpy_ekf(table: Array, anchors: Array, step: float) -> Array:
 
 
 def gtsam_smoother(table: Array, anchors: Array, step: float, start: Array) -> Array:
-    """One batch of built-in range factors with a Cauchy loss and a random walk, from (rounds, 3) starting values."""
-    models, graph, values = gtsam.noiseModel, gtsam.NonlinearFactorGraph(), gtsam.Values()
+    """One batch over positions and velocities, from (rounds, 3) starting positions that cost it nothing.
+
+    All factors are built-in ones: ranges with a Cauchy loss, and constant velocity as a linear factor.
+    """
+    models, graph, values, count = gtsam.noiseModel, gtsam.NonlinearFactorGraph(), gtsam.Values(), len(table)
     ranging = models.Robust.Create(models.mEstimator.Cauchy.Create(1.0), models.Isotropic.Sigma(1, NOISE))
-    moving, fixed = models.Isotropic.Sigma(3, step), models.Isotropic.Sigma(3, 1e-4)
-    for number, anchor in enumerate(anchors, len(table)):
+    accelerating = models.Isotropic.Sigma(3, np.sqrt(AGILITY * step))
+    moving, eye, zero = models.Isotropic.Sigma(3, np.sqrt(AGILITY * step**3 / 3)), np.eye(3), np.zeros(3)
+    for number, anchor in enumerate(anchors, 2 * count):
         values.insertPoint3(number, anchor)
-        graph.add(gtsam.PriorFactorPoint3(number, anchor, fixed))
+        graph.add(gtsam.PriorFactorPoint3(number, anchor, models.Isotropic.Sigma(3, 1e-4)))
+    origin = gtsam.Values()
     for index, measured in enumerate(table.tolist()):
+        velocity = count + index
         values.insertPoint3(index, start[index])
-        for number, distance in enumerate(measured, len(table)):
+        values.insertPoint3(velocity, zero)
+        origin.insertPoint3(index, zero)
+        origin.insertPoint3(velocity, zero)
+        for number, distance in enumerate(measured, 2 * count):
             graph.add(gtsam.RangeFactor3(index, number, distance, ranging))
         if index:
-            graph.add(gtsam.BetweenFactorPoint3(index - 1, index, np.zeros(3), moving))
+            motion = gtsam.JacobianFactor(index, eye, index - 1, -eye, velocity, -step * eye, zero, moving)
+            graph.add(gtsam.LinearContainerFactor(motion, origin))
+            graph.add(gtsam.BetweenFactorPoint3(velocity - 1, velocity, zero, accelerating))
     result = gtsam.LevenbergMarquardtOptimizer(graph, values).optimize()
-    return np.array([result.atPoint3(index) for index in range(len(table))])
+    return np.array([result.atPoint3(index) for index in range(count)])

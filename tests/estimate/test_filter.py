@@ -25,6 +25,7 @@ PLAIN = Tuning(
     agility=0.4,
     widening=1.0,
     floor=0.0,
+    unaveraged=0.0,
 )
 LINKS = len(HALL.anchors)
 STATES = SHARED + 2 * LINKS

@@ -103,7 +103,7 @@ def test_without_truth_it_learns_what_the_ranges_identify():
     assert single[0].mean() < 0.7 * single[1].mean()
     site = site_at(*HALL.positions[:3])
     with pytest.raises(FirstpathError, match="spare anchor"):
-        train_site(load_runs([walk(site=site)[0]], [], site, HEIGHT))
+        train_site(load_runs([walk(site=site)[0]], [], site))
 
 
 def test_folds_hold_out_stretches_or_whole_links():

@@ -4,10 +4,6 @@ import math
 from functools import partial
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
-
 from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array
 
@@ -19,40 +15,7 @@ compiled: Any = partial(cached_njit, nogil=True, error_model="numpy", fastmath={
 # For per-range loops that allocate nothing: counting references to their arrays would cost more than their work.
 lean: Any = partial(compiled, _nrt=False, forceinline=True)
 
-LANES = 8
 ZERO: Symmetric = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-
-
-@intrinsic
-def _add_lanes(typing_context: Any, target: Any, scale: Any, source: Any, start: Any) -> Any:
-    """target[start:start + LANES] += scale * source[start:start + LANES], as one vector operation.
-
-    LLVM's own vectoriser spends longer on overlap checks than these short rows take.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        lanes = ir.VectorType(ir.DoubleType(), LANES)
-        into, added = (
-            builder.bitcast(
-                builder.gep(context.make_array(signature.args[i])(context, builder, arguments[i]).data, [arguments[3]]),
-                lanes.as_pointer(),
-            )
-            for i in (0, 2)
-        )
-        factor = ir.Constant(lanes, ir.Undefined)
-        for lane in range(LANES):
-            factor = builder.insert_element(factor, arguments[1], ir.Constant(ir.IntType(32), lane))
-        product = builder.fmul(factor, builder.load(added, align=8), flags=["contract"])
-        builder.store(builder.fadd(builder.load(into, align=8), product, flags=["contract"]), into, align=8)
-
-    return types.void(target, types.float64, source, types.intp), generate
-
-
-@lean
-def add_scaled(target: Array, scale: float, source: Array, count: int) -> None:
-    """target += scale * source, for contiguous float64 rows, over `count` rounded up to whole LANES."""
-    for start in range(0, count, LANES):
-        _add_lanes(target, scale, source, start)  # type: ignore[call-arg]
 
 
 @lean

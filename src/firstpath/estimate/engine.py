@@ -17,8 +17,9 @@ from firstpath.estimate.state import COMPONENTS, RANGE_STEP, ROUND_STEP, TAG, al
 from firstpath.estimate.track import Columns, track_rounds
 from firstpath.estimate.tuning import Tuning
 
-WINDOW_ROUNDS, WINDOW_RANGES = 16_384, 131_072  # the most that one smoothing window revises
-LOOK_AHEAD = 0.25  # of a window, read past its end
+WINDOW_SECONDS, AHEAD_SECONDS = 300.0, 20.0  # that a smoothing window revises, and reads past its end
+WINDOW_ROUNDS, WINDOW_RANGES = 16_384, 131_072  # the most in either part
+LEAST_ROUNDS = 32  # read ahead, however slow the rate
 ROWS_PER_THREAD = 20_000  # fewer do not pay for a thread
 
 
@@ -125,9 +126,10 @@ class _Worker:
         """Smooth those of one tag's rounds that come before an index, in overlapping windows."""
         block, edges = self._block, np.append(0, np.cumsum(self._sizes[rounds]))
         start, stop = 0, int(np.searchsorted(rounds, revised_before))
+        time = block.columns[0][block.bounds[rounds]]
         while start < stop:
-            end = min(_window_end(edges, start, 1.0), stop)
-            ahead = _window_end(edges, end, LOOK_AHEAD)
+            end = min(_window_end(time, edges, start, WINDOW_SECONDS), stop)
+            ahead = _window_end(time, edges, end, AHEAD_SECONDS) if end < len(rounds) else end
             rows = edges[start : ahead + 1] - edges[start]
             if len(self._round_steps) < ahead - start:
                 self._round_steps = np.empty(ahead - start, ROUND_STEP)
@@ -145,6 +147,6 @@ class _Worker:
             start = end
 
 
-def _window_end(edges: Array, start: int, share: float) -> int:
-    by_ranges = int(np.searchsorted(edges, edges[start] + share * WINDOW_RANGES))
-    return min(by_ranges, start + int(share * WINDOW_ROUNDS), len(edges) - 1)
+def _window_end(time: Array, edges: Array, start: int, seconds: float) -> int:
+    by_time = max(int(time.searchsorted(time[start] + seconds)), start + int(LEAST_ROUNDS * seconds / AHEAD_SECONDS))
+    return min(by_time, int(edges.searchsorted(edges[start] + WINDOW_RANGES)), start + WINDOW_ROUNDS, len(time))

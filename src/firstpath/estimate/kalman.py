@@ -3,7 +3,8 @@
 import math
 
 from firstpath.core.types import Array
-from firstpath.estimate.algebra import Vector, add_scaled, dot, lean, plus, sight, vector
+from firstpath.estimate.algebra import Vector, dot, lean, plus, sight, vector
+from firstpath.estimate.lanes import add_scaled
 from firstpath.estimate.records import Record
 from firstpath.estimate.search import ROOT_TWO_PI
 from firstpath.estimate.state import COMMON, COMPONENTS, MAX_LINKS, SHARED, SLOPE, STATES, VELOCITY, nearness

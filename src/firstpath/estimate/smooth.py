@@ -5,47 +5,38 @@ import math
 import numpy as np
 
 from firstpath.core.types import Array
-from firstpath.estimate.algebra import add_scaled, compiled, dot, lean, vector
+from firstpath.estimate.algebra import compiled, dot, lean, vector
 from firstpath.estimate.kalman import scale_state, transform_motion
+from firstpath.estimate.lanes import add_scaled, inner, product
 from firstpath.estimate.records import LOST, Record
-from firstpath.estimate.state import COMMON, SLOPE, STATES, VELOCITY
+from firstpath.estimate.state import COMMON, SHARED, SLOPE, STATES, VELOCITY
 from firstpath.estimate.track import keep_off_plane, position_covariance, report
 
 
 @lean
-def _inner(a: Array, b: Array, count: int) -> float:
-    even, odd = 0.0, 0.0
-    for i in range(0, count, 2):
-        even, odd = even + a[i] * b[i], odd + a[i + 1] * b[i + 1]
-    return even + odd
-
-
-@lean
-def _product(matrix: Array, values: Array, count: int, result: Array) -> None:
-    result[:] = 0.0
-    for i in range(count):
-        add_scaled(result, values[i], matrix[i], count)
-
-
-@lean
-def _undo_range(step: Record, pull: Array, information: Array, count: int, scratch: Array) -> None:
+def _undo_range(step: Record, pull: Array, information: Array, count: int, spare: Array) -> None:
     """Add one range to what the future says of the state before it."""
+    scratch, shared = spare[0], spare[1]
     if step.precision > 0.0:
         indices = (0, 1, 2, COMMON, SLOPE, step.offset, step.offset + 1)
         row = (step.direction[0], step.direction[1], step.direction[2], 1.0, step.nearness, 1.0, 1.0)
-        _product(information, step.gain, count, scratch)
-        both = step.precision * (1.0 + step.precision * _inner(scratch, step.gain, count))
-        news = step.pull - step.precision * _inner(pull, step.gain, count)
+        product(information, step.gain, count, scratch)
+        both = step.precision * (1.0 + step.precision * inner(scratch, step.gain, count))
+        news = step.pull - step.precision * inner(pull, step.gain, count)
         # information += both h h' - precision (h s' + s h'), as h t' + t h' with t = both h / 2 - precision s.
         add_scaled(scratch, -step.precision - 1.0, scratch, count)
         for i in range(7):
             scratch[indices[i]] += 0.5 * both * row[i]
             pull[indices[i]] += news * row[i]
+        shared[:SHARED] = 0.0
+        for i in range(5):
+            shared[indices[i]] = row[i]
         for i in range(7):
             add_scaled(information[indices[i]], row[i], scratch, count)
         for other in range(count):
-            for i in range(7):
-                information[other, indices[i]] += scratch[other] * row[i]
+            add_scaled(information[other], scratch[other], shared, SHARED)
+            information[other, step.offset] += scratch[other]
+            information[other, step.offset + 1] += scratch[other]
     scale_state(pull, information, step.offset + 1, count, step.kept)
     if step.offset_kept < 1.0:
         scale_state(pull, information, step.offset, count, step.offset_kept)
@@ -57,11 +48,11 @@ def _revise(
 ) -> None:
     count, rows, reduced = step.states, step.covariance, scratch[1:]
     for axis in range(3):
-        fix.position[axis] += _inner(rows[axis], pull, count)
-        fix.velocity[axis] += _inner(rows[VELOCITY + axis], pull, count)
-        _product(information, rows[axis], count, scratch[0])
+        fix.position[axis] += inner(rows[axis], pull, count)
+        fix.velocity[axis] += inner(rows[VELOCITY + axis], pull, count)
+        product(information, rows[axis], count, scratch[0])
         for other in range(axis, 3):
-            reduced[axis, other] = rows[axis, other] - _inner(scratch[0], rows[other], count)
+            reduced[axis, other] = rows[axis, other] - inner(scratch[0], rows[other], count)
         reduced[axis, axis] = max(reduced[axis, axis], 0.0)
     keep_off_plane(fix.position, side)
     mirror = vector(step.mirror)
@@ -93,7 +84,7 @@ def smooth_rounds(
             _revise(step, pull, information, side, tuning[0], fixes[rounds[r]], scratch)
         for row in range(edges[r + 1] - 1, edges[r] - 1, -1):
             if range_steps[row].offset >= 0:
-                _undo_range(range_steps[row], pull, information, count, scratch[0])
+                _undo_range(range_steps[row], pull, information, count, scratch)
         for row in range(edges[r], edges[r + 1]):
             if range_steps[row].opened and range_steps[row].offset >= 0:
                 for index in (range_steps[row].offset, range_steps[row].offset + 1):

@@ -39,6 +39,7 @@ LLSE, MLE, CENTROID, LS, WLS, WRLS = range(len(SOLVERS))
 LEAST_ERROR = 0.01  # m; the second paper's weight 1 / (d e)^2 has no bound as d or e nears zero
 FLAT = 0.02  # m RMS; anchors this near one plane or line give the linear equations nothing across it
 MIRROR_MARGIN = 4.0  # chi-square within which a mirror position fits as well
+MIRROR_TRIED = 100.0  # chi-square per range, under which a mirror image is worth refining
 MIRROR_APART = 0.5  # m; nearer minima are one position
 NO_VELOCITY = (np.nan, np.nan, np.nan)
 
@@ -128,7 +129,7 @@ def _descend(table: Array, height: float, position: Vector) -> tuple[Vector, flo
     for _ in range(60):
         size = information[0] + information[3] + information[5] + 1e-12
         step = times(inverse(plus_diagonal(information, damping * size)), right)
-        if not dot(step, step) > 1e-10:
+        if not dot(step, step) > 1e-9:
             break
         trial = _misfit(table, height, plus(position, 1.0, step))
         if trial[0] < cost:
@@ -185,7 +186,7 @@ def _solve(method: int, table: Array, height: float, side: Record, fix: Record) 
         best = mirror
     elif not sided:
         for start in (mirror, _past_nearest(table, best, axis)):
-            if _misfit(table, height, start)[0] < 4 * cost + 100 * len(table):
+            if _misfit(table, height, start)[0] < 4 * cost + MIRROR_TRIED * len(table):
                 other, other_cost = _descend(table, height, start)
                 if other_cost < cost - 1e-6:
                     best, other, cost, other_cost = other, best, other_cost, cost

@@ -46,6 +46,7 @@ TAG = np.dtype(
         ("time", "f8"),  # s, of the last round
         ("checked", "f8"),  # s, when the position was last compared with a fresh search
         ("supported", "f8"),  # s, when most links last agreed with it
+        ("undisputed", "f8"),  # s, when all did
         ("challenged", "f8"),  # s, since when a better position has been known
         ("unfaded", "f8"),  # s since the calibration last faded
         ("travelled", "f8"),  # m
@@ -57,7 +58,7 @@ TAG = np.dtype(
         ("located", "?"),
         ("ambiguous", "?"),
         ("adrift", "?"),  # after a gap, until a search has found the tag again
-        ("padding", "u1", 52),  # to whole cache lines, which the covariance's rows then start on
+        ("padding", "u1", 44),  # to whole cache lines, which the covariance's rows then start on
     ],
     align=True,
 )

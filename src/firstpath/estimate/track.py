@@ -18,6 +18,7 @@ from firstpath.estimate.kalman import (
     state_count,
     update,
 )
+from firstpath.estimate.lanes import copy
 from firstpath.estimate.records import (
     AMBIGUOUS,
     COASTING,
@@ -30,12 +31,12 @@ from firstpath.estimate.records import (
     set_lost,
 )
 from firstpath.estimate.search import cost_at, find_modes, posterior, refine
-from firstpath.estimate.state import COMMON, COMPONENTS, MAX_LINKS, SHARED, SLOPE, VELOCITY
+from firstpath.estimate.state import COMMON, COMPONENTS, SHARED, SLOPE, VELOCITY
 
 SEARCH_ABOVE = 0.5  # m^2; after a step that adds more to the position's variance, linearising at it is unsafe
 LOST_ABOVE = 15.0**2  # m^2
 CHECK_EVERY = 0.5  # s between fresh searches while the fix is in doubt
-OUTVOTED_FOR = 0.15  # s for which most links must dispute the track before it moves
+OUTVOTED_FOR = 0.15  # s for which links must dispute the track before it is checked, or moved if most do
 CHALLENGE_FOR = 1.0  # s for which a better position must last when only a few do
 MOVE_MARGIN = 5.0  # log likelihood by which another position must win
 MIRROR_MARGIN = 2.5  # log likelihood within which another position fits as well
@@ -63,7 +64,8 @@ def position_covariance(matrix: Array) -> Symmetric:
 @lean(forceinline=False)
 def _begin(tag: Record, time: float, tuning: Record) -> None:
     tag.begun, tag.located, tag.ambiguous, tag.link_count = True, False, False, 0
-    tag.time, tag.checked, tag.supported, tag.challenged, tag.travelled = time, time, time, np.inf, 0.0
+    tag.time = tag.checked = tag.supported = tag.undisputed = time
+    tag.challenged, tag.travelled = np.inf, 0.0
     tag.covariance[:], tag.mean[:], tag.mirror[:], tag.push_variance[:] = 0.0, 0.0, 0.0, 0.0
     tag.agility[0], tag.agility[1], tag.unfaded = tuning.agility, tuning.vertical_agility, 0.0
     reset_state(tag, COMMON, 0.0, tuning.common_offset**2)
@@ -157,9 +159,9 @@ def _wants_search(tag: Record, anchors: Array, vague: bool, free_axes: int) -> t
     if 2 * disputed < fresh:
         tag.supported = tag.time
     if not (disputed or tag.ambiguous):
-        tag.challenged = np.inf
+        tag.challenged, tag.undisputed = np.inf, tag.time
     outvoted = tag.time - tag.supported > OUTVOTED_FOR
-    due = (disputed > 0 or tag.ambiguous) and tag.time - tag.checked > CHECK_EVERY
+    due = tag.time - tag.undisputed > OUTVOTED_FOR and tag.time - tag.checked > CHECK_EVERY
     return outvoted or due or tag.adrift or not tag.located, outvoted
 
 
@@ -239,7 +241,8 @@ def track_round(
     if time < tag.time:  # the clock restarted: carry on from a moment later
         for index in range(tag.link_count):
             tag.links[index].time += time - 0.1 - tag.time
-        tag.time, tag.checked, tag.supported, tag.challenged = time - 0.1, time, time, np.inf
+        tag.checked = tag.supported = tag.undisputed = time
+        tag.time, tag.challenged = time - 0.1, np.inf
     elapsed, tag.time = time - tag.time, time
     mean, covariance = tag.mean, tag.covariance
     before = covariance[0, 0] + covariance[1, 1]
@@ -283,8 +286,7 @@ def track_round(
             update(tag, index, anchors[anchor[row]], step.elapsed, around, known, tuning, step)
             rejected[row] = tag.links[index].rejected
             if taping:
-                for state in range(SHARED + 2 * MAX_LINKS):
-                    step.gain[state] = tag.gain[state]
+                copy(step.gain, tag.gain, state_count(tag))
     if known:
         _adopt(tag, found, free_axes)
     elif tag.located:
@@ -297,8 +299,7 @@ def track_round(
         for axis in range(3):
             round_step.mirror[axis] = tag.mirror[axis]
         for row in range(6):
-            for state in range(SHARED + 2 * MAX_LINKS):
-                round_step.covariance[row, state] = covariance[row, state]
+            copy(round_step.covariance[row], covariance[row], state_count(tag))
 
 
 @lean(forceinline=False)

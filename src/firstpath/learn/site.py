@@ -94,7 +94,7 @@ def _label_by_consistency(data: TrainingData) -> TrainingData:
     unknowns = np.where(fixes.covariance[:, 3] > 0, 3, 2)
     trusted = np.isin(fixes.status, (Status.OK, Status.AMBIGUOUS)) & (fixes.anchors > unknowns)
     if not trusted.any():
-        raise FirstpathError("without truth, training needs a spare anchor: 4 at a known height, or 5 in 3D")
+        raise FirstpathError("without truth, training needs a spare anchor: 3 at a known height, or 4 in 3D")
     position = np.repeat(np.where(trusted[:, None], fixes.position, np.nan), np.diff(round_bounds(data.ranges)), axis=0)
     distance = np.linalg.norm(position - data.site.positions[data.ranges.anchor], axis=1)
     return replace(data, ranges=replace(data.ranges, true_range=distance), position=position)

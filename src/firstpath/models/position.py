@@ -142,7 +142,7 @@ class _Run:
         """Covariances (n, 4), residuals and statuses. The ranges themselves say when the network is off its ground."""
         model = self._model
         corrected, heard = latest - model.offsets, np.isfinite(latest)
-        incomplete = ~heard.all(axis=1)
+        incomplete = heard.sum(axis=1) < len(model.anchors)
         misfit = typical_misfit(corrected, position, model.positions)
         poor = misfit > np.clip(1.5 * model.usual_misfit, *_POOR_BEYOND)
         covariance = model.covariance + incomplete[:, None, None] * geometry

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -10,11 +11,11 @@ from typing import Any
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.files import check_output, refuse_overwrite
-from firstpath.core.types import Progress, Site, no_progress
+from firstpath.core.types import Fixes, Progress, Site, no_progress
 from firstpath.formats.read import read_anchors, read_ranges
 from firstpath.formats.write import open_fixes, write_fixes
 from firstpath.models.load import BUILT_IN
-from firstpath.pipeline.locate import LogRun, Result, locate
+from firstpath.pipeline.locate import LogRun, locate
 from firstpath.pipeline.summary import Summary
 
 
@@ -30,11 +31,15 @@ def locate_file(
     job: Job, log: Path, output: Path, threads: int | None = None, progress: Progress = no_progress
 ) -> Summary:
     check_output(output, [log, job.anchors, job.model])
-    with open_fixes(output) as out:
+    with open_fixes(output) as out, ThreadPoolExecutor(1) as writer:
         run = LogRun(read_ranges(log, **job.reading), job.anchors, model=job.model, threads=threads, **job.locating)
-        for fixes in run.blocks(progress):
-            out.write(fixes)
-        return run.summary()
+        written = writer.submit(lambda: None)
+        for fixes in run.blocks(progress):  # one block is written while the next is located
+            written.result()
+            written = writer.submit(out.write, fixes)
+        summary = run.summary_job()()
+        written.result()
+        return summary
 
 
 def locate_files(
@@ -65,16 +70,16 @@ def locate_files(
     contents = ((log, log.read_bytes()) for log in logs)
     summaries = []
     with closing(parallel_map(partial(_locate_sent, job, site, model), contents, workers, cluster, ahead=4)) as results:
-        for target, result in zip(targets, results, strict=True):
+        for target, (fixes, summary) in zip(targets, results, strict=True):
             if not to_file:
                 output.mkdir(parents=True, exist_ok=True)
-            write_fixes(target, result.fixes)
-            summaries.append(result.summary)
+            write_fixes(target, fixes)
+            summaries.append(summary)
             progress(len(summaries) / len(logs))
     return summaries
 
 
-def _locate_sent(job: Job, site: Site | None, model: bytes | None, sent: tuple[Path, bytes]) -> Result:
+def _locate_sent(job: Job, site: Site | None, model: bytes | None, sent: tuple[Path, bytes]) -> tuple[Fixes, Summary]:
     name, content = sent
     with tempfile.TemporaryDirectory() as folder:
         log, choice = Path(folder, name.name), job.model
@@ -83,7 +88,8 @@ def _locate_sent(job: Job, site: Site | None, model: bytes | None, sent: tuple[P
             choice = f"{log}.model"
             Path(choice).write_bytes(model)
         try:
-            return locate(read_ranges(log, **job.reading), site, model=choice, threads=1, **job.locating)
+            result = locate(read_ranges(log, **job.reading), site, model=choice, threads=1, **job.locating)
+            return result.fixes, result.summary
         except FirstpathError as error:
             message = str(error).replace(f"{log}.model", str(job.model)).replace(str(log), str(name))
             raise FirstpathError(message if str(name) in message else f"{name}: {message}") from None

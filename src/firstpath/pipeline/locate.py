@@ -1,8 +1,9 @@
 """Locating every tag in a log."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from firstpath.core.errors import FirstpathError
 from firstpath.core.tracks import tag_heights
 from firstpath.core.types import Array, Fixes, Height, Progress, Recording, Site, no_progress
+from firstpath.estimate.engine import AHEAD_SECONDS
 from firstpath.estimate.layout import Side, lay_out
 from firstpath.estimate.records import NEEDED_ANCHORS
 from firstpath.estimate.rounds import MAX_AGE
@@ -21,13 +23,17 @@ from firstpath.pipeline.rounds import screen
 from firstpath.pipeline.summary import Monitor, Summary
 
 BLOCK_ROWS = 400_000
-AHEAD_SECONDS = 20.0  # that the smoother reads past a block's end, if that is no more than another block
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
     fixes: Fixes  # one per round, by time and then tag
-    summary: Summary
+    _summarise: Callable[[], Summary] = field(repr=False)
+
+    @cached_property
+    def summary(self) -> Summary:
+        """Worked out on first use: looking for misplaced anchors takes longer than locating a short log."""
+        return self._summarise()
 
     def table(self) -> Any:
         """The fixes as an Arrow table with the columns of the fixes file; `.to_pandas()` makes a data frame."""
@@ -91,8 +97,9 @@ class LogRun:
             yield estimate.fixes
             start = end
 
-    def summary(self) -> Summary:
-        return self._monitor.summary(self._site, self._layout, self._ranges.tags)
+    def summary_job(self) -> Callable[[], Summary]:
+        """What works out the summary. It does not keep the ranges in memory."""
+        return partial(self._monitor.summary, self._site, self._layout, self._ranges.tags)
 
 
 def cut_between_rounds(time: Array, rows: Any) -> int:
@@ -141,4 +148,4 @@ def locate(
         max_age=max_age,
         threads=threads,
     )
-    return Result(Fixes.concatenate(list(run.blocks())), run.summary())
+    return Result(Fixes.concatenate(list(run.blocks())), run.summary_job())
