@@ -71,6 +71,14 @@ def test_off_its_path_a_memorising_model_says_so_and_the_geometric_one_goes_on(d
     assert scored(geometric, elsewhere, room).overall.horizontal.mean < 0.06
 
 
+def test_a_model_that_has_learned_nothing_is_not_ok(data, walk, room):
+    recipe = replace(POSITION_RECIPES["bp"], epochs=1, epoch_windows=5)
+    problem = pose_problem(recipe, data, 0)
+    untrained = scored(problem.result(problem.train(recipe, 0, ignore_epoch)[0]).model, walk(1), room)
+    assert untrained.overall.horizontal.mean > 2
+    assert untrained.statuses["poor"] > 600
+
+
 def test_habits_are_kept_only_on_a_repeated_route(walk, room, monkeypatch):
     kept, with_habits = [], positions.with_habits
     monkeypatch.setattr(positions, "with_habits", lambda *args: kept.append(with_habits(*args)) or kept[-1])

@@ -5,6 +5,8 @@ import pytest
 
 from firstpath.core.errors import FirstpathError
 from firstpath.evaluate.metrics import evaluate
+from firstpath.formats.read import read_fixes
+from firstpath.formats.write import write_ranges, write_truth
 from firstpath.learn.architectures.recipes import RANGE_RECIPES
 from firstpath.learn.architectures.train import train_architecture
 from firstpath.learn.data import load_runs
@@ -81,3 +83,15 @@ def test_training_names_what_it_lacks(data, walk, room):
         train_architecture("diagnostics-lstm", data)
     with pytest.raises(FirstpathError, match="learns from true ranges"):
         train_architecture("cir-lstm", load_runs([walk(0, 9)[0]], [], room))
+
+
+def test_train_then_locate_by_wrls_on_the_command_line(cli, recording, walk, with_cirs, tmp_path):
+    for seed, rounds in enumerate((300, 100)):
+        ranges, truth = walk(seed, rounds)
+        write_ranges(tmp_path / f"{seed}.parquet", with_cirs(ranges, seed))
+        write_truth(tmp_path / f"{seed}.csv", truth)
+    site, model = ["--anchors", recording / "anchors.csv", "--height", HEIGHT], tmp_path / "model"
+    options = ["--truth", tmp_path / "0.csv", "--architecture", "cir-lstm-packets", "--epochs", 8]
+    assert "mean range error on held-out" in cli("train", tmp_path / "0.parquet", *site, *options, "-o", model).stdout
+    cli("locate", tmp_path / "1.parquet", *site, "--method", "wrls", "--model", model, "-o", tmp_path / "fixes.csv")
+    assert evaluate(read_fixes(tmp_path / "fixes.csv"), truth).overall.horizontal.mean < 0.15  # plain LS: over 0.3

@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -133,9 +134,20 @@ def test_jobs_run_once_and_resume(tmp_path):
         Workshop(tmp_path, 1).run(jobs)
     assert [outcome.arrays["squares"][0] for outcome in Workshop(tmp_path, 1).run(jobs).values()] == [1, 4, 9, 1]
     assert calls == [1, 2, 2, 3]
-    (tmp_path / "jobs" / f"{jobs['c'].digest()}.zip").write_bytes(b"cut short")
+    (Workshop(tmp_path).store / f"{jobs['c'].digest()}.zip").write_bytes(b"cut short")
     Workshop(tmp_path, 1).run(jobs)
     assert calls == [1, 2, 2, 3, 3]
+
+
+def test_jobs_spread_over_local_processes(tmp_path):
+    def where(number):
+        return Outcome("test", {"number": number, "process": os.getpid(), "threads": os.environ["OMP_NUM_THREADS"]})
+
+    outcomes = Workshop(tmp_path, 2).run({str(number): Job(where, number) for number in range(4)}).values()
+    assert [outcome.settings["number"] for outcome in outcomes] == [0, 1, 2, 3]
+    assert all(
+        outcome.settings["process"] != os.getpid() and outcome.settings["threads"] == "1" for outcome in outcomes
+    )
 
 
 def test_claims_can_fail():

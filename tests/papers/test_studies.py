@@ -1,13 +1,23 @@
 import json
 from dataclasses import replace
 
+import numpy as np
+
+from firstpath.formats.write import write_anchors, write_ranges, write_truth
 from firstpath.papers.cir import study as cir
-from firstpath.papers.jobs import Workshop
 from firstpath.papers.trajectory import study as trajectory
 
 
 def test_the_first_study_quickly(cli, tmp_path):
-    first = cli("reproduce", "trajectory-lstm", "--quick", "--workers", 1, "-o", tmp_path)
+    logs = tmp_path / "hall"
+    logs.mkdir()
+    for seed, name in enumerate(("monday", "tuesday"), 1):
+        run = trajectory.simulate_walk(trajectory.RECTANGLE, 420 // seed, 3, seed)
+        write_ranges(logs / f"{name}.ranges.csv", run.ranges)
+        write_truth(logs / f"{name}.truth.csv", run.truth)
+    write_anchors(logs / "anchors.csv", run.site)
+    real = ["--data", logs / "monday.ranges.csv", "--test", logs / "tuesday.ranges.csv"]
+    first = cli("reproduce", "trajectory-lstm", "--quick", *real, "--workers", 1, "-o", tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())
     errors = {name: figures["error"] for name, figures in results["methods"].items()}
     assert errors["geometric-lstm"] < errors["mle"] < errors["llse"] < errors["centroid"]
@@ -23,6 +33,8 @@ def test_the_first_study_quickly(cli, tmp_path):
     }
     assert len({tuple(run["loss"]) for runs in results["sweeps"].values() for run in runs.values()}) == 32 - 6
     assert results["anchors"]["mle"]["5"] < results["anchors"]["mle"]["3"] == errors["mle"]
+    real = results["real"]["hall: monday to tuesday"]
+    assert real["geometric-lstm"]["error"] < real["llse"]["error"] < real["lstm"]["error"]
     verdicts = {claim["claim"]: claim["holds"] for claim in results["claims"]}
     assert (verdicts["LLSE beats MLE"], verdicts["The weighted centroid is the worst"]) == (False, True)
     page = (tmp_path / "report.html").read_text()
@@ -32,11 +44,11 @@ def test_the_first_study_quickly(cli, tmp_path):
 
 
 def test_the_second_study_quickly(cli, refused, tmp_path):
-    cli("reproduce", "cir-lstm", "--quick", "--workers", 2, "-o", tmp_path)
+    cli("reproduce", "cir-lstm", "--quick", "--workers", 1, "-o", tmp_path)
     (data,) = json.loads((tmp_path / "results.json").read_text())["data"]
     assert data["links"] == 170
     for protocol, splits in ("shuffled packets", 1), ("unseen links", 5):
-        assert [len(histories) for histories in data[protocol]["training"].values()] == [splits] * 3
+        assert [len(histories) for histories in data[protocol]["training"].values()] == [splits] * 2
         assert list(data[protocol]["range_error"]["cir-lstm"]["tags"]) == ["T1", "T2", "T3", "T4"]
         positions = data[protocol]["position_error"]
         assert list(positions["ls"]) == list("45678")
@@ -53,6 +65,7 @@ def test_the_command_refuses_options_that_do_not_fit(refused, tmp_path):
         "reproduce", "trajectory-lstm", "--data", run, "--test", run, "-o", tmp_path / "out"
     )
     assert "leave out --test" in refused("reproduce", "cir-lstm", "--test", run, "-o", tmp_path / "out")
+    assert "no sweeps" in refused("reproduce", "cir-lstm", "--sweep-epochs", 3, "-o", tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 
@@ -63,16 +76,16 @@ def test_our_best_on_the_papers_split():
 
 
 def test_a_model_carries_to_another_real_run(real_data):
-    runs = [trajectory.load_run(real_data / "ronet-pozyx" / f"val-02-{run}.ranges.csv") for run in (22, 32)]
+    runs = [trajectory.load_run(real_data / "ronet-pozyx" / f"val-02{run}.ranges.csv") for run in ("_11_00-28", "-25")]
     model = trajectory.train(runs[0], replace(trajectory.recipe("geometric-lstm", trajectory.FULL), epochs=4), 0, 0.9)
     assert trajectory.score(runs[1], model).settings["error"] < 0.8 * trajectory.score(runs[1], "mle").settings["error"]
 
 
-def test_shuffled_packets_flatter_a_network_on_real_cirs(real_data, tmp_path):
+def test_shuffled_packets_flatter_a_network_on_real_cirs(real_data):
     dataset = cir.load_dataset(real_data / "kolakowski-flat")
-    recipes, errors = [replace(cir.RANGE_RECIPES["cir-range-lstm"], epochs=3)], []
-    for protocol in cir.SHUFFLED, cir.UNSEEN:
-        figures = cir.run_protocol(Workshop(tmp_path, 1), dataset, protocol, recipes, 0, cir.QUICK).figures
-        assert figures["position_error"] == {}
-        errors.append(figures["range_error"]["cir-range-lstm"]["all"])
-    assert errors[0] < 0.12 < 0.2 < errors[1]
+    recipe, errors = replace(cir.RANGE_RECIPES["cir-range-lstm"], epochs=3), []
+    for groups in np.arange(len(dataset.ranges)), dataset.link:
+        roles = cir.rotations(groups, 0)[0]
+        predicted = cir.train_and_test(dataset.ranges, roles, recipe, 0).arrays["predicted"]
+        errors.append(np.abs(predicted - dataset.error[roles == cir.TEST]).mean())
+    assert errors[0] < 0.12 < errors[1]

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +39,19 @@ class Workshop:
     cluster: str | None = None
     announce: Callable[[str], None] | None = None  # given a line for each job computed
 
+    @property
+    def store(self) -> Path:
+        """Where outcomes are kept. Another version of the code may give others, so it has its own."""
+        return self.folder / "jobs" / version("firstpath")
+
     def run(self, jobs: Mapping[str, Job], stage: str = "") -> dict[str, Outcome]:
         """Each job's outcome by name. Only jobs with none on disk are computed, and equal jobs only once."""
-        (self.folder / "jobs").mkdir(parents=True, exist_ok=True)
-        paths = {name: self.folder / "jobs" / f"{job.digest()}.zip" for name, job in jobs.items()}
+        self.store.mkdir(parents=True, exist_ok=True)
+        paths = {name: self.store / f"{job.digest()}.zip" for name, job in jobs.items()}
         outcomes = {path: _stored(path) for path in set(paths.values())}
         waiting = {path: name for name, path in paths.items() if outcomes[path] is None}
         results = parallel_map(Job.__call__, [jobs[name] for name in waiting.values()], self.workers, self.cluster)
-        with closing(results):  # type: ignore[type-var]
+        with closing(results):
             for done, (path, outcome) in enumerate(zip(waiting, results, strict=True), 1):
                 outcome.write(path)
                 outcomes[path] = _stored(path)  # so that a fresh run and a resumed one see the same values

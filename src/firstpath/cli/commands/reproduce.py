@@ -1,5 +1,6 @@
 """`firstpath reproduce`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,6 +22,9 @@ def command(
     test: Annotated[
         list[Path] | None, typer.Option("--test", help="trajectory-lstm: the run to score, one for each --data.")
     ] = None,
+    sweep_epochs: Annotated[
+        int | None, typer.Option(min=1, help="trajectory-lstm: epochs in the sweeps, and with 4 and 5 anchors.")
+    ] = None,
     seed: Seed = 0,
     workers: Workers = None,
     cluster: Cluster = None,
@@ -32,6 +36,8 @@ def command(
     data, test = data or [], test or []
     if study == "cir-lstm" and test:
         raise FirstpathError("cir-lstm splits its --data itself: leave out --test")
+    if study == "cir-lstm" and sweep_epochs:
+        raise FirstpathError("cir-lstm has no sweeps: leave out --sweep-epochs")
     if study == "trajectory-lstm" and len(data) != len(test):
         raise FirstpathError("give one --test run for each --data run")
     if any(training.samefile(scored) for training, scored in zip(data, test, strict=False)):
@@ -49,6 +55,7 @@ def command(
         from firstpath.papers.trajectory import study as trajectory
 
         size = trajectory.QUICK if quick else trajectory.FULL
+        size = replace(size, sweep_epochs=sweep_epochs or size.sweep_epochs)
         results = trajectory.run_study(workshop, seed, size, list(zip(data, test, strict=True)))
     held = sum(claim["holds"] for claim in results["claims"])
     verdict = (

@@ -11,13 +11,13 @@ from firstpath.learn.architectures.loop import EpochHook, Examples, History, Net
 from firstpath.learn.architectures.networks import CirRangeLstm, RangeErrorLstm
 from firstpath.learn.architectures.recipes import Recipe
 from firstpath.learn.export import to_onnx
-from firstpath.models.cir import DIAGNOSTICS, KIND, TAPS, packet_features, standardise
+from firstpath.models.cir import KIND, POWERS, TAPS, packet_features, standardise
 from firstpath.models.file import ModelFile
 from firstpath.models.windows import link_codes, usual_gap, whole_windows
 
 MIN_PACKETS = 10  # on each side of the split
 TAPS_A_STEP = 10  # when time runs along the taps
-_ERROR_UNIT = 0.2  # m; log-cosh is quadratic within about one unit and linear beyond
+_ERROR_UNIT = 0.2  # m at a spread of 1; log-cosh is quadratic within about one unit and linear beyond
 _RANGE_UNIT = 5.0  # m
 _WILD = 20.0  # m; a larger error is a failed ranging, not a property of the channel
 
@@ -39,12 +39,11 @@ def is_plausible(error: Array) -> Array:
 
 def input_columns(ranges: Ranges, architecture: str) -> list[str]:
     """The columns that an architecture reads from these ranges."""
-    present = [name for name in DIAGNOSTICS if getattr(ranges, name) is not None]
     if architecture != "diagnostics-lstm":
         extra = ["range"] if architecture == "cir-range-lstm" else []
-        return ["cir", "first_path", *(name for name in present if name == "preamble_count"), *extra]
-    if not present:
-        raise FirstpathError(f"{architecture} needs at least one of the columns {', '.join(DIAGNOSTICS)}")
+        return ["cir", "first_path", *([] if ranges.preamble_count is None else ["preamble_count"]), *extra]
+    if not (present := [name for name in POWERS if getattr(ranges, name) is not None]):
+        raise FirstpathError(f"{architecture} needs at least one of the columns {', '.join(POWERS)}")
     return present
 
 
@@ -70,15 +69,15 @@ def train_error_model(
     centre, spread = features[trained].mean(axis=0), np.maximum(features[trained].std(axis=0), 1e-6)
     if "cir" in columns:  # one scale for all taps, or the noise in the tail would count as much as the first path
         spread[:TAPS], spread[TAPS:] = np.sqrt(np.mean(spread[:TAPS] ** 2)), _RANGE_UNIT
-    period, offset = usual_gap(time, links), float(np.median(error[trained]))
+    period, offset, unit = usual_gap(time, links), float(np.median(error[trained])), _ERROR_UNIT / recipe.spread
     windows, _ = whole_windows(links, time, recipe.steps, period, period)
     inputs = torch.from_numpy(standardise(features, centre, spread))
-    targets = torch.tensor((error[:, None] - offset) / _ERROR_UNIT, dtype=torch.float32)
+    targets = torch.tensor((error[:, None] - offset) / unit, dtype=torch.float32)
     training, validation = (
-        Examples(inputs, targets, torch.from_numpy(windows[side]), _ERROR_UNIT) for side in (trained, held_out)
+        Examples(inputs, targets, torch.from_numpy(windows[side]), unit) for side in (trained, held_out)
     )
     with seeded(seed):
-        network = _network(recipe, inputs.shape[1])
+        network = _network(recipe, inputs.shape[1], unit)
         history = fit(network, training, validation, recipe, on_epoch)
         missed = misses(network, validation)
     settings = {
@@ -87,7 +86,7 @@ def train_error_model(
         "steps": recipe.steps,
         "period": period,
         "offset": offset,
-        "scale": _ERROR_UNIT,
+        "scale": unit,
         "deviation": max(float(np.sqrt(np.mean(missed**2))), 0.01),
         "blind_deviation": max(float(np.sqrt(np.mean((error[trained | held_out] - offset) ** 2))), 0.01),
         "held_out_error": float(np.abs(missed).mean()),
@@ -96,7 +95,7 @@ def train_error_model(
     return ModelFile(KIND, settings, {"centre": centre, "spread": spread}, {"network": graph}), history
 
 
-def _network(recipe: Recipe, features: int) -> Network:
+def _network(recipe: Recipe, features: int, unit: float) -> Network:
     if recipe.architecture == "cir-range-lstm":
-        return CirRangeLstm(features, recipe, _RANGE_UNIT / _ERROR_UNIT)
+        return CirRangeLstm(features, recipe, _RANGE_UNIT / unit)
     return RangeErrorLstm(features, TAPS // TAPS_A_STEP if recipe.architecture == "cir-lstm" else 1, recipe)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor, nn
 
+from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array
 
 _SMALL_BATCH = 5  # the accumulators of five windows just fit a processor's vector registers
-_compiled = njit(cache=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+_compiled = cached_njit(fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 _F = np.float32
 
 
@@ -24,8 +24,10 @@ class Lstm(nn.LSTM):
     def forward(self, windows: Tensor) -> tuple[Tensor, Any]:  # type: ignore[override]
         if not self.training:
             return super().forward(windows)
-        weights = self.weight_ih_l0, self.weight_hh_l0, self.bias_ih_l0 + self.bias_hh_l0
-        return _Recurrence.apply(windows.transpose(0, 1), *weights).transpose(0, 1), None
+        on_inputs, on_outputs, bias, second_bias = self.parameters()
+        return _Recurrence.apply(windows.transpose(0, 1), on_inputs, on_outputs, bias + second_bias).transpose(
+            0, 1
+        ), None
 
 
 class _Recurrence(torch.autograd.Function):

@@ -13,7 +13,7 @@ class Recipe:
     widths: tuple[int, ...] = ()  # of the hidden layers
     steps: int = 1  # rounds or packets in a window
     dropout: float = 0.0
-    spread: float = 1.0  # position networks: the deviation that ranges and positions are scaled to
+    spread: float = 1.0  # the deviation that ranges and positions are scaled to, or the size given to a 0.2 m error
     epochs: int = 100
     batch: int = 5
     optimiser: str = "nadam"
@@ -72,7 +72,8 @@ RANGE_RECIPES = {
         _CIR,
         replace(_CIR, architecture="cir-lstm-packets", steps=5),
         replace(_CIR, architecture="cir-range-lstm", steps=5),
-        replace(_CIR, architecture="diagnostics-lstm"),
+        # Errors in metres, so it learns their mean. The median is often near 0, which WLS takes for a perfect range.
+        replace(_CIR, architecture="diagnostics-lstm", spread=0.2),
     )
 }
 RECIPES = POSITION_RECIPES | RANGE_RECIPES

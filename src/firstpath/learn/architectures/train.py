@@ -73,7 +73,7 @@ def _position_problem(data: TrainingData, held_out: Array, kind: str) -> Problem
     fixes = locate(data.ranges, data.site, height=data.height, side=data.side, causal=True).fixes
     missed = np.linalg.norm((fixes.position - data.position[bounds[:-1]])[:, :2], axis=1)[held_out[bounds[:-1]]]
     missed = missed[np.isfinite(missed)]
-    rows = np.isfinite(data.position).all(axis=1)
+    rows = np.flatnonzero(np.isfinite(data.position).all(axis=1))
     heard, anchor = np.unique(data.ranges.anchor[rows], return_inverse=True)
     site = replace(data.site, anchors=tuple(data.site.anchors[i] for i in heard), positions=data.site.positions[heard])
     ranges = replace(replace(data.ranges, cir=None).take(rows), anchor=anchor.astype(np.int32), anchors=site.anchors)

@@ -100,7 +100,7 @@ def tune_architecture(
             yield with_parameters(recipe, running[-1].params), study.get_trials(states=[TrialState.COMPLETE])
 
     attempts = parallel_map(partial(_attempt, problem, seed), proposals(), workers, cluster, ahead=1)
-    with closing(attempts):  # type: ignore[type-var]
+    with closing(attempts):
         for number, attempt in enumerate(attempts, len(counted) + 1):
             line = _record(study, running.pop(0), attempt, best_path)
             if announce and not attempt.failure:

@@ -47,7 +47,8 @@ _SIX_ROOMS = (
 def simulate_offices(seed: int, packets: int = PACKETS) -> Dataset:
     """Four standing tags, each ranged from its own anchor positions by one radio that is carried about."""
     rng = np.random.default_rng(seed)
-    parts, anchors, tags = [], [], []
+    parts, anchors = [], []
+    tags: list[tuple[float, float]] = []
     for size, walls, spots in _TWO_ROOMS_AND_A_HALLWAY, _SIX_ROOMS:
         for tag, spot in spots.items():
             candidates = rng.uniform(0.3, np.subtract(size, 0.3), (_CANDIDATES, 2)).round(2)

@@ -27,21 +27,24 @@ def write_report(folder: Path, results: Results, datasets: Sequence[Dataset], sc
         f"Gao, Zeng, Wang and Su (2020), with seed {results['seed']}. Errors are means, in m. With shuffled packets,"
         " the test packets come from the links that trained the network. With unseen links, five splits between them"
         " test every link once. cir-lstm runs along the taps, cir-lstm-packets across a link's packets, and"
-        " diagnostics-lstm reads powers where there are no CIRs. cir-range-lstm is our own: it reads the ranges too."
+        " diagnostics-lstm reads powers where there are no CIRs. On recordings our own cir-range-lstm joins them:"
+        " it reads the ranges too."
     )
     page = Report(folder, "From the CIR to ranging error, then weighted least squares", note, results)
     published = results["published"]
     page.heading("The paper's tables")
-    page.table(["Table 2", *published["range_error"]], [("Range error", *published["range_error"].values())])
-    _position_tables(page, "Tag 4", published["position_error"])
+    page.text("Table 2, the error of the predicted range error:")
+    page.table(["Tag", *published["range_error"]], [("Error", *published["range_error"].values())])
+    _position_tables(page, "tag 4", published["position_error"])
     for number, (data, dataset, scatter) in enumerate(zip(results["data"], datasets, scatters, strict=True), 1):
         page.heading(f"{data['name']}: {data['packets']:,} packets on {data['links']} links")
         if dataset.ranges.cir is not None:
             page.plot(f"{number}-cirs", _cirs(dataset), "The packet with the median error on each kind of link.")
         page.plot(f"{number}-training", _curves(data), "Training loss and validation error, for every split.")
         for protocol in _PROTOCOLS:
-            page.text(f"With {protocol}, holding out {data[protocol]['held_out']}:")
+            page.heading(f"{data['name']}, {protocol}")
             _protocol_tables(page, data[protocol])
+        page.heading(f"{data['name']}, positions")
         if not all(scatter.values()):
             page.text("There are no position tables: they need a standing tag with eight or more known anchors.")
             continue
@@ -53,21 +56,22 @@ def write_report(folder: Path, results: Results, datasets: Sequence[Dataset], sc
 def _protocol_tables(page: Report, figures: Results) -> None:
     errors = figures["range_error"]
     tags = list(errors["one constant"]["tags"])[:_TAGS_LISTED]
-    rows = [(name, error["all"], *(error["tags"][tag] for tag in tags)) for name, error in errors.items()]
-    page.table(["Range error (table 2)", "All", *tags], rows)
+    rows = [(tag, *(error["tags"][tag] for error in errors.values())) for tag in tags]
+    page.text(f"Table 2, the error of the predicted range error, with {figures['held_out']} held out:")
+    page.table(["Tag", *errors], [("All tags", *(error["all"] for error in errors.values())), *rows])
     if positions := figures["position_error"]:
         tag = list(positions["ls"][str(ANCHOR_COUNTS[0])]["tags"])[-1]
         overall = {name: [error["all"] for error in row.values()] for name, row in positions.items()}
-        _position_tables(page, "All tags", overall)
+        _position_tables(page, "all tags", overall)
         last = {name: [error["tags"][tag] for error in row.values()] for name, row in positions.items()}
-        _position_tables(page, f"Last tag, {tag}", last)
+        _position_tables(page, f"tag {tag}", last)
 
 
 def _position_tables(page: Report, whose: str, errors: Mapping[str, Sequence[float]]) -> None:
     """Tables 3 and 4 side by side."""
-    header = [f"{whose}: error (table 3), gain on LS (4)", *(f"{count} anchors" for count in ANCHOR_COUNTS)]
+    page.text(f"Tables 3 and 4 for {whose}: position error by the number of anchors, then what is gained on LS:")
     rows = [(name, *row, *np.subtract(errors["ls"], row)) for name, row in errors.items()]
-    page.table([*header, *(f"gain, {count}" for count in ANCHOR_COUNTS)], rows)
+    page.table(["Solver", *map(str, ANCHOR_COUNTS), *(f"gain, {count}" for count in ANCHOR_COUNTS)], rows)
 
 
 def _cirs(dataset: Dataset) -> Figure:
@@ -98,6 +102,7 @@ def _curves(data: Results) -> Figure:
                 error.plot(epochs, history["held_out_error"], **style)
         loss.set(title=protocol)
         error.set(xlabel="epoch")
+        error.locator_params(axis="x", integer=True)
     grid[0, 0].set(ylabel="training loss", ylim=0)
     grid[1, 0].set(ylabel="validation error (m)", ylim=0)
     grid[0, 0].legend()

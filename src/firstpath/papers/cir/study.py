@@ -46,7 +46,7 @@ class Protocol:
 def run_study(workshop: Workshop, seed: int, size: Size = FULL, data: Sequence[Path] = ()) -> dict:
     """Run it all, write results.json and report.html, and return the results. With no `data`, offices are simulated."""
     datasets = [load_dataset(path) for path in data] or [simulate_offices(seed, size.packets)]
-    readings = [_readings(dataset, size) for dataset in datasets]
+    readings = [_readings(dataset, size, bool(data)) for dataset in datasets]
     results: dict[str, Any] = {"study": "cir-lstm", "seed": seed, "size": asdict(size), "published": PUBLISHED}
     results["data"], scatters = [], []
     for dataset, recipes in zip(datasets, readings, strict=True):
@@ -84,12 +84,14 @@ def run_protocol(
         recipes = [replace(recipe, patience=_PATIENCE) for recipe in recipes]
     tested = np.any([roles == TEST for roles in splits], axis=0)
     predictions, histories = _baselines(dataset, splits, protocol), {}
+    jobs = {
+        f"{recipe.architecture}, split {number}": Job(train_and_test, ranges, roles, recipe, seed)
+        for recipe in recipes
+        for number, roles in enumerate(splits, 1)
+    }
+    done = iter(workshop.run(jobs, f"{dataset.name}, {protocol}").values())
     for recipe in recipes:
-        name = recipe.architecture
-        jobs = {
-            f"{name}, split {n}": Job(train_and_test, ranges, roles, recipe, seed) for n, roles in enumerate(splits, 1)
-        }
-        outcomes = list(workshop.run(jobs, f"{dataset.name}, {protocol}").values())
+        name, outcomes = recipe.architecture, [next(done) for _ in splits]
         predictions[name] = _gathered(splits, [outcome.arrays["predicted"] for outcome in outcomes])
         histories[name] = [dict(outcome.settings) for outcome in outcomes]
 
@@ -102,7 +104,7 @@ def run_protocol(
         "held_out": held_out,
         "range_error": {name: by_tags(values, ranges.tag[tested]) for name, values in errors.items()},
         "training": histories,
-        "position_error": (positions := {}),  # type: ignore[var-annotated]
+        "position_error": (positions := {}),
     }
     draws = {n: draw_packets(dataset, tested, n, size.draws, np.random.default_rng([seed, n])) for n in ANCHOR_COUNTS}
     if not len(draws[ANCHOR_COUNTS[0]]):
@@ -120,8 +122,9 @@ def run_protocol(
     return Protocol(figures, {name: misses[name][ANCHOR_COUNTS[0]] for name in list(methods)[: len(SOLVERS)]})
 
 
-def _readings(dataset: Dataset, size: Size) -> list[Recipe]:
-    names = ["diagnostics-lstm"] if dataset.ranges.cir is None else ["cir-lstm", "cir-lstm-packets", "cir-range-lstm"]
+def _readings(dataset: Dataset, size: Size, with_ours: bool) -> list[Recipe]:
+    names = ["cir-lstm", "cir-lstm-packets", *["cir-range-lstm"] * with_ours]
+    names = ["diagnostics-lstm"] if dataset.ranges.cir is None else names
     return [replace(RANGE_RECIPES[name], **(size.changes or {})) for name in names]
 
 

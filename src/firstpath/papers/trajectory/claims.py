@@ -1,6 +1,7 @@
 """What the paper reports, and whether our results agree."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from firstpath.papers.claims import Claim, falling, listed, ordering
@@ -16,31 +17,33 @@ _RIVALS = ("rnn", "elm", "bp", *_CONVENTIONAL)
 
 def check_claims(results: Mapping[str, Any]) -> list[Claim]:
     """The headline, then the comparisons of methods, then the sweeps."""
-    methods = results["methods"]
+    methods, epochs = results["methods"], results["size"]["sweep_epochs"]
     errors = {name: figures["error"] for name, figures in methods.items()}
-    sweep = {name: {value: run["error"] for value, run in runs.items()} for name, runs in results["sweeps"].items()}
     seconds = {name: methods[name]["cpu_seconds"] for name in ("elm", "bp", "rnn", "lstm")}
-    by_anchors = results["anchors"]
-    best = {count: min(("lstm", *_RIVALS), key=lambda name: by_anchors[name][count]) for count in by_anchors["lstm"]}
     headline = {name: errors[name] for name in ("lstm", "lstm, trilaterated labels")}
     return [
         Claim("The LSTM's mean error is 7 cm or less", errors["lstm"] <= PUBLISHED["error"]["lstm"], listed(headline)),
-        Claim(
-            "The LSTM beats every rival, with 3, 4 and 5 anchors",
-            set(best.values()) == {"lstm"},
-            ", ".join(f"best with {count}: {name}" for count, name in best.items()),
-        ),
+        ordering("The LSTM beats every rival, with 3 anchors", errors, ["lstm"], _RIVALS),
         ordering("The RNN beats ELM and BP", errors, ["rnn"], ["elm", "bp"]),
         ordering("ELM beats BP", errors, ["elm"], ["bp"]),
         ordering("Fingerprinting is the best conventional method", errors, _CONVENTIONAL[:1], _CONVENTIONAL[1:]),
         ordering("LLSE beats MLE", errors, ["llse"], ["mle"]),
         ordering("The weighted centroid is the worst", errors, _CONVENTIONAL[:3], ["centroid"]),
-        falling("The LSTM's error falls from 3 to 5 anchors", by_anchors["lstm"]),
         Claim(
             "Training time rises from ELM to BP, RNN and LSTM",
             list(seconds.values()) == sorted(seconds.values()),
             ", ".join(f"{name}: {value:.3g} s" for name, value in seconds.items()),
         ),
+        *(replace(claim, claim=f"{claim.claim} (after {epochs} epochs)") for claim in _sweep_claims(results)),
+    ]
+
+
+def _sweep_claims(results: Mapping[str, Any]) -> list[Claim]:
+    sweep = {name: {value: run["error"] for value, run in runs.items()} for name, runs in results["sweeps"].items()}
+    by_anchors = {count: {name: row[count] for name, row in results["anchors"].items()} for count in ("4", "5")}
+    return [
+        *(ordering(f"The LSTM is best with {n} anchors", row, ["lstm"], _RIVALS) for n, row in by_anchors.items()),
+        falling("The LSTM's error falls from 3 to 5 anchors", results["anchors"]["lstm"]),
         ordering("The best learning rate is 0.0001", sweep["learning rate"], ["0.0001"]),
         ordering("Nadam is the best optimiser", sweep["optimiser"], ["nadam"]),
         ordering(

@@ -40,6 +40,7 @@ def write_report(folder: Path, results: Results, site: Site, tracks: Mapping[str
         rows = [(method, run["error"], run["share_ok"], run.get("cpu_seconds")) for method, run in methods.items()]
         page.table(["Method", "Error", "Share marked ok", "Training time"], rows)
     page.heading("The number of anchors")
+    page.text(f"Here lstm and rnn are trained for {size['sweep_epochs']} epochs, and the others in full.")
     counts = list(results["anchors"]["lstm"])
     page.table(["Method", *counts], [(name, *errors.values()) for name, errors in results["anchors"].items()])
     page.plot("anchors", _anchors(results["anchors"]), "Error on the test split by the number of anchors.")
@@ -109,6 +110,8 @@ def _curves(runs: Results, title: str) -> Figure:
     loss.set(xlabel="epoch", ylabel="training loss", yscale="log")
     error.set(xlabel="epoch", ylabel="test error (m)")
     _plain_log(error)
+    for axes in loss, error:
+        axes.locator_params(axis="x", integer=True)
     figure.legend(title=title, loc="outside right upper")
     return figure
 

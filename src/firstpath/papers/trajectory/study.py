@@ -128,8 +128,10 @@ def run_sweeps(workshop: Workshop, hall: Run, seed: int, size: Size) -> dict[str
 
 
 def by_anchor_count(workshop: Workshop, halls: Mapping[int, Run], seed: int, size: Size) -> dict[str, dict[str, float]]:
-    """Figure 17: each method's error by the number of anchors."""
-    jobs = {f"{name} {n}": Job(train, halls[n], recipe(name, size), seed) for n in halls for name in _BY_ANCHORS}
+    """Figure 17: each method's error by the number of anchors. The two slow networks get the sweeps' epochs."""
+    recipes = {name: recipe(name, size) for name in _BY_ANCHORS}
+    recipes |= {name: replace(recipes[name], epochs=size.sweep_epochs) for name in ("lstm", "rnn")}
+    jobs = {f"{name} {n}": Job(train, halls[n], recipes[name], seed) for n in halls for name in recipes}
     trained = workshop.run(jobs, "more anchors")
     errors: dict[str, dict[str, float]] = {}
     for count, hall in halls.items():

@@ -30,7 +30,7 @@ def train(run: Run, recipe: Recipe, seed: int, share: float = TRAINING_SHARE) ->
     position = positions_at(run.truth, run.ranges.time, run.ranges.tag, run.ranges.tags)
     if run.height is not None:
         position[:, 2] = run.height
-    labelled = np.isfinite(position).all(axis=1)
+    labelled = np.flatnonzero(np.isfinite(position).all(axis=1))
     ranges = run.ranges.take(labelled)
     task = PositionTask(run.site, ranges, position[labelled], ranges.time >= split_time(run, share))
     model, history = train_position_model(task, recipe, seed)
