@@ -61,11 +61,12 @@ def test_heights_per_tag_and_3d():
     np.testing.assert_allclose(fixes.position[fixes.tag == 2], truth.position[truth.tag == 2], atol=0.4)
 
 
-def test_a_height_over_anchors_without_z_is_noted():
+def test_a_height_over_anchors_without_z_is_refused():
     site = site_at(*HALL.positions[:, :2])
     ranges, _ = walk(3, site=site)
-    assert "no z" in str(locate(ranges, site, height=HEIGHT).summary)
-    assert "no z" not in str(locate(ranges, site).summary)
+    with pytest.raises(FirstpathError, match="no z"):
+        locate(ranges, site, height=HEIGHT)
+    assert set(locate(ranges, site).fixes.position[:, 2]) == {0}
 
 
 def test_paths_frames_and_arrays_give_the_same_fixes(tmp_path):

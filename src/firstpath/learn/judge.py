@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from firstpath.core.tracks import tag_heights
+from firstpath.core.tracks import group_rows, tag_heights
 from firstpath.core.types import Array, ErrorMixture, Fixes, Progress
 from firstpath.estimate.engine import Engine
 from firstpath.estimate.layout import lay_out
@@ -20,6 +20,7 @@ JUDGED_ROWS = 200_000
 WORTHWHILE = 0.004  # share of the error that a change to the tracker must remove
 COVERED, CHI2_95 = 96.0, 5.991  # percent of held-out fixes put inside the ellipse: another day's fit is a little worse
 WIDENING = (0.55, 25.0)  # least and most factor on the covariance
+LEAST_OFFSET = 0.05  # m, allowed a new tag however alike the others were
 TRUST = 0.6  # share of each change that is made: one recording does not show how much days differ
 
 # Constants that change together, and by what factor a step.
@@ -44,6 +45,7 @@ class Tuned:
     familiar_scale: float = 1.0
     tuning: Mapping[str, float] = field(default_factory=dict)  # the tracker's constants that differ from the defaults
     routes: Routes | None = None
+    for_any_tag: bool = False
 
 
 class Judge:
@@ -52,7 +54,7 @@ class Judge:
     def __init__(self, data: TrainingData, fold: Array, held_out: str, supervised: bool) -> None:
         self._data, self._known = data, np.abs(data.error) < np.inf
         moving = held_out != LINKS and data.site is not None and bool(np.isfinite(data.position).any())
-        self._by_position = supervised and moving
+        self._by_position, self._by_spots = supervised and moving, supervised and held_out == LINKS
         what = "mean position error" if self._by_position else "mean range error" if supervised else "mean range misfit"
         self.measure = f"{what} on held-out {held_out}"
         # Long runs are judged on evenly spread stretches, long enough for the tracker to settle in.
@@ -89,10 +91,28 @@ class Judge:
         density = np.sum(errors.weights / errors.deviations * np.exp(-(standard**2) / 2), axis=1) + 0.005
         return float(np.sqrt(self.error(errors) * np.exp(-np.mean(np.log(density[self._known])))))
 
+    def _tune_by_spots(self, errors: ErrorMixture) -> Tuned:
+        """Tags that were held out whole show how large an offset the model leaves to a new one."""
+        if not self._by_spots:
+            return Tuned(self.error(errors))
+        ranges, left, excess = self._data.ranges, self._data.error - errors.median(), []
+        for _, own in group_rows(ranges.tag):
+            rows = own[self._known[own]]
+            links = np.clip([np.median(left[rows[link]]) for _, link in group_rows(ranges.anchor[rows])], -0.5, 0.5)
+            if len(links) > 2:
+                excess.append(links.mean() ** 2 - links.var(ddof=1) / len(links))
+        if len(excess) < FOLDS:
+            return Tuned(self.error(errors))
+        offset = float(np.sqrt(max(np.mean(excess), LEAST_OFFSET**2)))
+        # The learned mixtures hold the white noise already.
+        return Tuned(
+            self.error(errors), tuning={"common_offset": offset, "noise": Tuning().least_noise}, for_any_tag=True
+        )
+
     def tune(self, errors_at: Callable[[float], ErrorMixture], progress: Progress) -> Tuned:
         """Suit the tracker to the site. `errors_at` gives the mixtures for a scale of familiar places' deviations."""
         if not self._by_position:
-            return Tuned(self.error(errors_at(1.0)))
+            return self._tune_by_spots(errors_at(1.0))
         defaults, errors_at = vars(Tuning()) | {"familiar_scale": 1.0}, cache(errors_at)
 
         def split(values: Mapping[str, float]) -> tuple[ErrorMixture, dict[str, float]]:

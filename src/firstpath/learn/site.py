@@ -83,6 +83,7 @@ def train_site(
     notes = [f"kept: {kept or 'no change, since nothing learned did better'}"]
     notes += [f"the truth's clock was {abs(s):.2f} s {'behind' if s > 0 else 'ahead'}" for s in data.clock_offsets if s]
     model = replace(best.model, familiar_scale=tuned.familiar_scale, tuning=tuned.tuning, routes=routes)
+    model = replace(model, tuned_for_any_tag=tuned.for_any_tag)
     return Trained(model, judge.measure, judge.error(candidates[0].errors()), tuned.error, tuple(notes))
 
 

@@ -38,6 +38,7 @@ class SiteModel:
     height: Height = None
     side: Side = None
     routes: Routes | None = None
+    tuned_for_any_tag: bool = False  # the tuning was judged on tags that training had not seen
 
     def start(self, site: Site | None) -> "_SiteRun":
         if site is not None and self.positions is not None:
@@ -48,6 +49,7 @@ class SiteModel:
         link = self.link.to_file()
         height = dict(self.height) if isinstance(self.height, Mapping) else self.height
         own = {"anchors": self.anchors, "tags": self.tags, "familiar_scale": self.familiar_scale}
+        own["tuned_for_any_tag"] = self.tuned_for_any_tag
         settings = {**own, "tuning": dict(self.tuning), "height": height, "side": self.side, "link": link.settings}
         arrays = {**link.arrays, "keys": self.keys, "coefficients": self.coefficients}
         if self.positions is not None:
@@ -67,7 +69,7 @@ class SiteModel:
             positions = np.asarray_chkfinite(arrays["positions"], np.float64).reshape(len(anchors), 3)
         tuning = {name: float(value) for name, value in settings["tuning"].items()}
         height, side, scale = settings["height"], settings["side"], float(settings["familiar_scale"])
-        routes = None
+        routes, any_tag = None, bool(settings["tuned_for_any_tag"])
         if "routes" in arrays:
             points = np.asarray_chkfinite(arrays["routes"], np.float64).reshape(-1, WEIGHT + 1)
             routes = Routes(points, float(settings["route_width"]))
@@ -78,7 +80,7 @@ class SiteModel:
         if side not in (None, "above", "below") or not np.all((numbers > 0) & (numbers < np.inf)):
             raise ValueError("a setting is out of range")
         link = ByColumns.from_file(replace(file, settings=settings["link"]))
-        return cls(link, anchors, tags, positions, keys, coefficients, scale, tuning, height, side, routes)
+        return cls(link, anchors, tags, positions, keys, coefficients, scale, tuning, height, side, routes, any_tag)
 
 
 def _check_layout(anchors: tuple[str, ...], positions: Array, site: Site) -> None:

@@ -1,5 +1,6 @@
 """The ways from a block of prepared ranges to its fixes. Each carries its own state from block to block."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Protocol
 
@@ -117,7 +118,7 @@ def start_method(
         return Positioning(model.start_positions(site, height))
     tuning, tuned_for, routes = Tuning(), None, None
     if isinstance(model, SiteModel):
-        tuning, tuned_for = Tuning(**model.tuning), frozenset(model.tags)
+        tuning, tuned_for = Tuning(**model.tuning), None if model.tuned_for_any_tag else frozenset(model.tags)
         routes = model.routes.start() if model.routes else None
         model = replace(model, height=height, side=layout.side)
     if name != "tracker":
@@ -127,4 +128,10 @@ def start_method(
 
 def usual_height(site: Site, height: Height) -> Height:
     """Anchors given without z share a plane with the tags."""
-    return 0.0 if height is None and not site.has_heights else height
+    if site.has_heights:
+        return height
+    if any(height.values()) if isinstance(height, Mapping) else height:
+        raise FirstpathError(
+            "a height is given, but the anchors have no z: add theirs, or leave out --height to put all in one plane"
+        )
+    return 0.0

@@ -16,7 +16,7 @@ SAMPLE_ROWS = 4_000  # kept to look for misplaced anchors
 BURST = 16  # consecutive ranges of a tag that are kept together
 RECENT_STRIDE = 16  # a live sample is thinned no further than this; it forgets its oldest rows instead
 FAR_OFF = 2.0  # m
-BROKEN_SHARE = 0.3
+BROKEN_SHARE, BROKEN_RANGES = 0.3, 4  # of an anchor's ranges that must be rejected before it is named
 LISTED = 20  # anchors in the printed table
 MAX_REASONS = 200
 
@@ -67,7 +67,6 @@ class Monitor:
         self._counts = np.zeros(0, np.int64)  # ranges per tag
         self._sample = np.empty((0, 9))  # burst, time, tag, anchor, range, x, y, z, height
         self._modes: set[bool] = set()  # whether tags were in 3D
-        self._raised = False  # whether a tag had a height other than 0
 
     def skip(self, skipped: Counter[str]) -> None:
         for reason, count in skipped.items():
@@ -80,7 +79,6 @@ class Monitor:
         if len(heights) > len(self._counts):
             self._counts = np.pad(self._counts, (0, len(heights) - len(self._counts)))
             self._modes |= set(np.isnan(heights).tolist())
-            self._raised |= bool(np.nan_to_num(heights).any())
         fixes, bounds = estimate.fixes, estimate.bounds
         columns = (ranges.anchor, ranges.range, estimate.rejected, np.ascontiguousarray(site.positions, np.float64))
         status, position = np.ascontiguousarray(fixes.status), np.ascontiguousarray(fixes.position)
@@ -107,9 +105,9 @@ class Monitor:
             for name, (count, rejected, accepted, total) in zip(site.anchors, totals, strict=True)
         )
         findings = list(dict.fromkeys(line for spatial in self._modes for line in layout.warnings[spatial]))
-        if self._raised and not site.has_heights:
-            findings.append("the anchors have no z, so --height is taken from their level, not from the floor")
-        broken = [anchor for anchor in anchors if anchor.rejected > BROKEN_SHARE]
+        broken = [
+            anchor for anchor in anchors if anchor.rejected > max(BROKEN_SHARE, BROKEN_RANGES / (anchor.ranges + 1))
+        ]
         findings += [
             f"anchor {a.anchor}: {a.rejected:.0%} of its ranges disagree with the others" for a in broken[:LISTED]
         ]
