@@ -26,6 +26,7 @@ PLAIN = Tuning(
     widening=1.0,
     floor=0.0,
     unaveraged=0.0,
+    shared_from=NEVER,
 )
 LINKS = len(HALL.anchors)
 STATES = SHARED + 2 * LINKS

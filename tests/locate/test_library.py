@@ -42,6 +42,12 @@ def test_uncalibrated_offsets_are_estimated_and_reported():
     np.testing.assert_allclose([anchor.offset for anchor in result.summary.anchors], offsets, atol=0.05)
 
 
+def test_an_offset_of_a_metre_is_found_within_a_minute_with_four_anchors():
+    site = site_at((0, 0, 3), (12, 0, 3), (12, 8, 3), (0, 8, 3))
+    ranges, truth = walk(120, site=site)
+    assert misses(locate(plus(ranges, 1.0), site, height=HEIGHT, causal=True).fixes, truth)[600:].mean() < 0.08
+
+
 def test_the_tracker_adapts_to_how_the_tag_moves():
     time = np.arange(1200) / 20
     still, fast = measure(time, laps(0 * time), noise=0.1), measure(time, laps(5 * time), noise=0.1)

@@ -20,6 +20,7 @@ from firstpath.estimate.tuning import Tuning
 WINDOW_SECONDS, AHEAD_SECONDS = 300.0, 20.0  # that a smoothing window revises, and reads past its end
 WINDOW_ROUNDS, WINDOW_RANGES = 16_384, 131_072  # the most in either part
 LEAST_ROUNDS = 32  # read ahead, however slow the rate
+FEW_ROWS = 512
 ROWS_PER_THREAD = 20_000  # fewer do not pay for a thread
 
 
@@ -51,7 +52,7 @@ class Engine:
         self._tunings = np.concatenate([tuning.record(), Tuning().record()])
         self._ids: tuple[str, ...] = ()
         self._tuning_of = np.empty(0, np.uint8)
-        self._tags = aligned_zeros(0, TAG)
+        self._tags, self._worker = aligned_zeros(0, TAG), _Worker()
 
     def forget(self, tag: int) -> None:
         self._tags["begun"][tag : tag + 1] = False
@@ -68,32 +69,39 @@ class Engine:
         if ranges.tags is not self._ids:
             self._ids, tuned = ranges.tags, self._tuned_for
             self._tuning_of = np.array([tuned is not None and tag not in tuned for tag in ranges.tags], np.uint8)
-        rows = len(ranges) if smooth_rows is None else smooth_rows
         bounds, columns = round_bounds(ranges), _columns(ranges, errors)
-        round_tag, rounds = ranges.tag[bounds[:-1]], int(np.searchsorted(bounds, rows))
-        threads = max(min(self._threads, len(ranges.tags), len(ranges) // ROWS_PER_THREAD), 1)
-        records, rejected = np.empty(len(round_tag), FIX), np.zeros(len(ranges), bool)
-        order, starts = group_by_code(round_tag, len(ranges.tags))
+        first_rows = bounds[:-1]
+        round_tag, time = ranges.tag[first_rows], ranges.time[first_rows]
+        records, rejected = np.empty(len(time), FIX), np.zeros(len(ranges), bool)
         site = (self.layout.anchors, heights, self.layout.sides, self._tunings, self._tuning_of)
         block = _Block(self._tags, round_tag, bounds, columns, *site, records, rejected)
+        rounds = len(time) if smooth_rows is None else int(bounds.searchsorted(smooth_rows))
+        if smooth_rows is None and len(rejected) < FEW_ROWS:  # as a live stream gives them: not worth sorting by tag
+            self._worker.track(block, np.arange(rounds))
+        else:
+            self._share_out(block, len(ranges.tags), None if smooth_rows is None else rounds)
+        fixes = to_fixes(records[:rounds], time[:rounds], round_tag[:rounds], ranges.tags, self.layout.origin)
+        return Estimate(fixes, bounds[: rounds + 1], rejected[:smooth_rows])
+
+    def _share_out(self, block: "_Block", tags: int, revised_before: int | None) -> None:
+        """Take one tag after another, so that its state stays in cache, with about as many rounds for each thread."""
+        order, starts = group_by_code(block.round_tag, tags)
+        threads = max(min(self._threads, tags, len(block.rejected) // ROWS_PER_THREAD), 1)
 
         def work(thread: int) -> None:
-            worker, share = _Worker(block), len(order) / threads
+            worker, share = _Worker() if thread else self._worker, len(order) / threads
             first, last = np.searchsorted(starts, (int(thread * share + 0.5), int((thread + 1) * share + 0.5)))
-            if smooth_rows is None:
-                worker.track(order[starts[first] : starts[last]])
+            if revised_before is None:
+                worker.track(block, order[starts[first] : starts[last]])
             else:
                 for tag in range(first, last):
-                    worker.smooth(tag, order[starts[tag] : starts[tag + 1]], rounds)
+                    worker.smooth(block, tag, order[starts[tag] : starts[tag + 1]], revised_before)
 
         if threads == 1:
             work(0)
         else:
             with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(work, range(threads)))
-        time = ranges.time[bounds[:rounds]]
-        fixes = to_fixes(records[:rounds], time, round_tag[:rounds], ranges.tags, self.layout.origin)
-        return Estimate(fixes, bounds[: rounds + 1], rejected[:rows])
 
 
 class _Block(NamedTuple):
@@ -115,27 +123,33 @@ class _Block(NamedTuple):
 class _Worker:
     """One thread's scratch space and tape."""
 
-    def __init__(self, block: _Block) -> None:
-        self._block, self._sizes, self._problem = block, block.bounds[1:] - block.bounds[:-1], np.empty(1, PROBLEM)
-        self._round_steps, self._range_steps = np.empty(1, ROUND_STEP), np.empty(self._sizes.max(initial=0), RANGE_STEP)
+    def __init__(self) -> None:
+        self._problem, self._round_steps, self._range_steps = (
+            np.empty(1, kind) for kind in (PROBLEM, ROUND_STEP, RANGE_STEP)
+        )
 
-    def track(self, rounds: Array) -> None:
-        track_rounds(rounds, self._round_steps, self._range_steps, False, self._problem, *self._block)
+    def _tape(self, rounds: int, ranges: int) -> tuple[Array, Array]:
+        if len(self._round_steps) < rounds:
+            self._round_steps = np.empty(rounds, ROUND_STEP)
+        if len(self._range_steps) < ranges:
+            self._range_steps = np.empty(ranges, RANGE_STEP)
+        return self._round_steps, self._range_steps
 
-    def smooth(self, tag: int, rounds: Array, revised_before: int) -> None:
+    def track(self, block: _Block, rounds: Array) -> None:
+        rows = len(block.rejected)
+        longest = rows if rows < FEW_ROWS else int(np.diff(block.bounds).max())
+        track_rounds(rounds, *self._tape(1, longest), False, self._problem, *block)
+
+    def smooth(self, block: _Block, tag: int, rounds: Array, revised_before: int) -> None:
         """Smooth those of one tag's rounds that come before an index, in overlapping windows."""
-        block, edges = self._block, np.append(0, np.cumsum(self._sizes[rounds]))
+        edges = np.append(0, np.cumsum(block.bounds[rounds + 1] - block.bounds[rounds]))
         start, stop = 0, int(np.searchsorted(rounds, revised_before))
         time = block.columns[0][block.bounds[rounds]]
         while start < stop:
             end = min(_window_end(time, edges, start, WINDOW_SECONDS), stop)
             ahead = _window_end(time, edges, end, AHEAD_SECONDS) if end < len(rounds) else end
             rows = edges[start : ahead + 1] - edges[start]
-            if len(self._round_steps) < ahead - start:
-                self._round_steps = np.empty(ahead - start, ROUND_STEP)
-            if len(self._range_steps) < rows[-1]:
-                self._range_steps = np.empty(rows[-1], RANGE_STEP)
-            tape = self._round_steps, self._range_steps
+            tape = self._tape(ahead - start, rows[-1])
             track_rounds(rounds[start:end], *tape, True, self._problem, *block)
             if ahead > end:
                 state = block.tags[tag : tag + 1].view(np.uint8)

@@ -5,7 +5,7 @@ import math
 from firstpath.core.types import Array
 from firstpath.estimate.algebra import Vector, dot, lean, plus, sight, vector
 from firstpath.estimate.lanes import add_scaled
-from firstpath.estimate.records import Record
+from firstpath.estimate.records import NEEDED_ANCHORS, Record
 from firstpath.estimate.search import ROOT_TWO_PI
 from firstpath.estimate.state import COMMON, COMPONENTS, MAX_LINKS, SHARED, SLOPE, STATES, VELOCITY, nearness
 
@@ -54,6 +54,15 @@ def transform_motion(matrix: Array, count: int, into: int, source: int, reach: f
 
 
 @lean
+def _shared_error(tag: Record, tuning: Record) -> float:
+    """The links' mean lasting error past what walls explain, in m: a sign of a larger common offset than expected."""
+    total = 0.0
+    for index in range(tag.link_count):
+        total += tag.links[index].lasting
+    return max(abs(total) / max(tag.link_count, NEEDED_ANCHORS) - tuning.shared_from, 0.0)
+
+
+@lean
 def predict(tag: Record, elapsed: float, free_axes: int, tuning: Record, step: Record) -> None:
     """Move on by `elapsed` seconds. Velocity is an Ornstein-Uhlenbeck process, so long gaps stay bounded."""
     mean, covariance, memory = tag.mean, tag.covariance, tuning.velocity_time
@@ -77,6 +86,7 @@ def predict(tag: Record, elapsed: float, free_axes: int, tuning: Record, step: R
     tag.unfaded, step.calibration_kept = tag.unfaded + elapsed, 1.0
     if tag.unfaded > FADE_EVERY:
         step.calibration_kept = kept = math.exp(-tag.unfaded / tuning.calibration_time)
+        covariance[COMMON, COMMON] += _shared_error(tag, tuning) ** 2 * min(tag.unfaded / tuning.lasting_time, 1.0)
         tag.unfaded = 0.0
         for index, deviation in ((COMMON, tuning.common_offset), (SLOPE, tuning.slope)):
             scale_state(mean, covariance, index, state_count(tag), kept)

@@ -45,5 +45,5 @@ def set_lost(fix: Record) -> None:
 
 def to_fixes(records: Array, time: Array, tag: Array, tags: tuple[str, ...], origin: Array) -> Fixes:
     """Fixes in the site's frame from (n,) FIX records around `origin`."""
-    rest = (records[name] for name in ("velocity", "covariance", "anchors", "residual", "status"))
-    return Fixes(time, tag, records["position"] + origin, *rest, tags=tags)  # type: ignore[misc,arg-type]
+    motion = records["position"] + origin, records["velocity"], records["covariance"]
+    return Fixes(time, tag, *motion, records["anchors"], records["residual"], records["status"], tags)

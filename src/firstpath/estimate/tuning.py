@@ -19,6 +19,7 @@ class Tuning:
     lasting_from: float = 0.051  # m; a link's unexplained error counts from this size
     lasting_time: float = 8.4  # s, over which a link's unexplained error is averaged
     lasting_share: float = 0.8  # how far that error reopens the link's offset
+    shared_from: float = 0.25  # m; the links' mean unexplained error reopens the common offset from this size
 
     # Each link's error
     noise: float = 0.092  # m, white, at the start

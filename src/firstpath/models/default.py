@@ -57,11 +57,11 @@ class _Run:
         self._network: LinkRun | None = None
 
     def predict(self, ranges: Ranges) -> ErrorMixture:
-        errors, trust = self._model.prior.predict(ranges), np.zeros(len(ranges), np.float32)
-        for name, share in self._model.trust.items():
-            if getattr(ranges, name) is not None:
-                trust = np.maximum(trust, np.float32(share) * has_column(ranges, name))
-        if trust.any():
+        errors, columns = self._model.prior.predict(ranges), self._model.trust.items()
+        shares = [
+            np.float32(share) * has_column(ranges, name) for name, share in columns if getattr(ranges, name) is not None
+        ]
+        if shares and (trust := np.max(shares, axis=0)).any():
             self._network = self._network or self._model.network().start(None)
             rows = slice(None) if trust.all() else trust > 0
             for name, learned in self._network.predict(ranges.take(rows)).columns().items():

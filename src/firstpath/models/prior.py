@@ -1,6 +1,7 @@
 """The range model that reads nothing: one skewed error distribution for every range."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -22,20 +23,24 @@ class Prior:
     deviations: tuple[float, ...] = (0.044, 0.18, 0.44)  # m
     slope: float = 0.22  # m per unit of nearness: most receivers read strong signals short
 
+    @cached_property
+    def _table(self) -> Array:
+        return np.array([self.weights, self.means, self.deviations])
+
     def start(self, site: Site | None) -> Self:
         return self
 
     def predict(self, ranges: Ranges) -> ErrorMixture:
         shape = (len(ranges), len(self.weights))
         mixtures = np.empty((3, *shape), np.float32)
-        _fill(np.array([self.weights, self.means, self.deviations]), self.slope, ranges.range, mixtures)
-        return ErrorMixture(*mixtures)
+        _fill(self._table, self.slope, ranges.range, mixtures)
+        return ErrorMixture(mixtures[0], mixtures[1], mixtures[2])
 
     def forget(self, tag: int) -> None:
         """There is no state."""
 
     def to_file(self) -> ModelFile:
-        return ModelFile(KIND, vars(self))
+        return ModelFile(KIND, asdict(self))
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:

@@ -12,7 +12,7 @@ from firstpath.estimate.layout import Layout
 from firstpath.estimate.records import LOST
 from firstpath.estimate.suspects import Suspect, find_suspects
 
-SAMPLE_ROWS = 4_000  # kept to look for misplaced anchors
+SAMPLE_ROWS = 4_400  # kept to look for misplaced anchors
 BURST = 16  # consecutive ranges of a tag that are kept together
 RECENT_STRIDE = 16  # a live sample is thinned no further than this; it forgets its oldest rows instead
 FAR_OFF = 2.0  # m
@@ -61,11 +61,11 @@ class Monitor:
 
     def __init__(self, recent: bool) -> None:
         self._skipped: Counter[str] = Counter()
-        self._recent, self._stride = recent, 1
+        self._sampled, self._stride, self._most_stride = 0, 1, RECENT_STRIDE if recent else 2**40
         self._totals = np.zeros((0, 4))  # per anchor: ranges, rejected, accepted, sum of the accepted's residuals
         self._statuses = np.zeros(len(Status), np.int64)
         self._counts = np.zeros(0, np.int64)  # ranges per tag
-        self._sample = np.empty((0, 9))  # burst, time, tag, anchor, range, x, y, z, height
+        self._sample = np.empty((SAMPLE_ROWS, 9))  # burst, tag, anchor, time, range, x, y, z, height
         self._modes: set[bool] = set()  # whether tags were in 3D
 
     def skip(self, skipped: Counter[str]) -> None:
@@ -82,21 +82,20 @@ class Monitor:
         fixes, bounds = estimate.fixes, estimate.bounds
         columns = (ranges.anchor, ranges.range, estimate.rejected, np.ascontiguousarray(site.positions, np.float64))
         status, position = np.ascontiguousarray(fixes.status), np.ascontiguousarray(fixes.position)
-        burst = _accumulate(bounds, fixes.tag, status, position, *columns, self._totals, self._statuses, self._counts)
-        sizes = bounds[1:] - bounds[:-1]
-        while True:
-            kept = np.flatnonzero((burst >= 0) & (burst & (self._stride - 1) == 0))
-            full = len(self._sample) + sizes[kept].sum() > SAMPLE_ROWS
-            if not full or self._stride >= (RECENT_STRIDE if self._recent else 2**40):
-                break
-            self._stride *= 2
-            self._sample = self._sample[self._sample[:, 0] % self._stride == 0]
-        if len(kept):
-            rounds = np.repeat(kept, sizes[kept])
-            rows = bounds[rounds] + np.arange(len(rounds)) - np.searchsorted(rounds, rounds)
-            own = (ranges.time[rows], ranges.tag[rows], ranges.anchor[rows], ranges.range[rows])
-            added = np.column_stack([burst[rounds], *own, position[rounds], heights[own[1]]])
-            self._sample = np.concatenate([self._sample, added])[-SAMPLE_ROWS:]
+        tallies = (self._totals, self._statuses, self._counts, self._sample)
+        self._sampled, self._stride = _accumulate(
+            bounds,
+            fixes.time,
+            fixes.tag,
+            status,
+            position,
+            *columns,
+            heights,
+            *tallies,
+            self._sampled,
+            self._stride,
+            self._most_stride,
+        )
 
     def summary(self, site: Site, layout: Layout, tags: tuple[str, ...]) -> Summary:
         totals = np.pad(self._totals, ((0, len(site.anchors) - len(self._totals)), (0, 0))).tolist()
@@ -111,9 +110,10 @@ class Monitor:
         findings += [
             f"anchor {a.anchor}: {a.rejected:.0%} of its ranges disagree with the others" for a in broken[:LISTED]
         ]
-        _, time, tag, anchor, measured = self._sample[:, :5].T.copy()
+        rows = self._sample[: self._sampled]
+        _, tag, anchor, time, measured = rows[:, :5].T.copy()
         sample = Ranges(time, tag.astype(np.int32), anchor.astype(np.int32), measured, tags, site.anchors)
-        suspects = find_suspects(site, sample, self._sample[:, 5:8].copy(), ~np.isnan(self._sample[:, 8]))
+        suspects = find_suspects(site, sample, rows[:, 5:8].copy(), ~np.isnan(rows[:, 8]))
         findings += [suspect.message for suspect in suspects]
         statuses = {status.name.lower(): int(self._statuses[status]) for status in Status}
         used = sum(anchor.ranges for anchor in anchors)
@@ -123,6 +123,7 @@ class Monitor:
 @compiled
 def _accumulate(
     bounds: Array,
+    time: Array,
     tag: Array,
     status: Array,
     position: Array,
@@ -130,25 +131,49 @@ def _accumulate(
     measured: Array,
     rejected: Array,
     anchors: Array,
+    heights: Array,
     totals: Array,
     statuses: Array,
     counts: Array,
-) -> Array:
-    """Add rounds to the totals. Returns the number of each round's burst, or -1 for a lost round."""
-    burst = np.full(len(tag), -1)
+    sample: Array,
+    sampled: int,
+    stride: int,
+    most_stride: int,
+) -> tuple[int, int]:
+    """Add rounds to the totals, and every `stride`th burst to the sample. Returns its rows and stride after that."""
     for r in range(len(tag)):
         statuses[status[r]] += 1
-        if status[r] != LOST:
-            burst[r] = counts[tag[r]] // BURST + 7919 * tag[r]
-            counts[tag[r]] += bounds[r + 1] - bounds[r]
+        burst, point = counts[tag[r]] // BURST + 7919 * tag[r], vector(position[r])
         for row in range(bounds[r], bounds[r + 1]):
             own = anchor[row]
             totals[own, 0] += 1
-            if status[r] != LOST:
-                residual = measured[row] - sight(vector(position[r]), anchors[own])[0]
-                if rejected[row] or abs(residual) > FAR_OFF:
-                    totals[own, 1] += 1
-                else:
-                    totals[own, 2] += 1
-                    totals[own, 3] += residual
-    return burst
+            if status[r] == LOST:
+                continue
+            counts[tag[r]] += 1
+            residual = measured[row] - sight(point, anchors[own])[0]
+            if rejected[row] or abs(residual) > FAR_OFF:
+                totals[own, 1] += 1
+            else:
+                totals[own, 2] += 1
+                totals[own, 3] += residual
+            while sampled == len(sample):
+                sampled, stride = _make_room(sample, stride, most_stride)
+            if burst & (stride - 1) == 0:
+                ids = float(burst), float(tag[r]), float(own)
+                for column, value in enumerate((*ids, time[r], measured[row], *point, heights[tag[r]])):
+                    sample[sampled, column] = value
+                sampled += 1
+    return sampled, stride
+
+
+@compiled
+def _make_room(sample: Array, stride: int, most_stride: int) -> tuple[int, int]:
+    """Drop every other burst of a full sample, or else its oldest eighth. Returns the rows left and the stride."""
+    thinning, kept = stride < most_stride, 0
+    stride *= 1 + thinning
+    for row in range(0 if thinning else len(sample) // 8, len(sample)):
+        if int(sample[row, 0]) & (stride - 1) == 0:
+            for column in range(sample.shape[1]):
+                sample[kept, column] = sample[row, column]
+            kept += 1
+    return kept, stride

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -59,7 +58,7 @@ class Tracker:
             self._monitor.skip(recording.skipped)
             ranges = recording.ranges
         codes = self._enrol(ranges.tags)
-        ranges = replace(ranges, tag=codes[ranges.tag], tags=self._tags)
+        ranges = Ranges(**vars(ranges) | {"tag": codes[ranges.tag], "tags": self._tags})  # `replace` is slower
         ranges, rows, skipped = screen(ranges, self._site, units=self._heard < UNITS_CHECKED)
         self._heard += len(ranges)
         ranges = ranges if rows is None else ranges.take(rows)
