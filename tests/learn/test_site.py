@@ -43,6 +43,12 @@ def test_a_site_model_halves_the_error_on_another_walk_with_an_honest_ellipse(tr
     assert evaluate(fixes, truth).overall.coverage > 0.9
 
 
+def test_a_tag_with_another_id_gets_the_offsets_too(trained):
+    run = biased(5, seed=1)[0]
+    predicted = [correct(replace(run, tags=(tag,)), trained.model)["predicted_error"].mean() for tag in ("T", "new")]
+    assert predicted[0] == pytest.approx(predicted[1], abs=0.04)  # the heading's terms are its own
+
+
 def test_away_from_the_track_that_it_learned_it_falls_back_smoothly(trained):
     runs = [biased(40, seed=2, size=size) for size in (0.85, 0.6, 0.3, 0.1)]
     errors, defaults = ([error(run, model) for run in runs] for model in (trained.model, None))

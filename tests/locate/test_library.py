@@ -168,7 +168,7 @@ def test_a_tracker_takes_more_anchors_as_it_runs():
     [
         ({"anchors": None}, "give --anchors"),
         ({"anchors": HALL.positions[:2]}, "at least 3 anchors"),
-        ({"anchors": HALL.positions}, "not in the anchors file"),
+        ({"anchors": HALL.positions}, "those listed are 0, 1"),
         ({"method": "magic"}, "no method"),
         ({"side": "left"}, "above"),
         ({"height": float("nan")}, "number of metres"),

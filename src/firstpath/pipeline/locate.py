@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from firstpath.core.errors import FirstpathError
+from firstpath.core.text import listing
 from firstpath.core.tracks import tag_heights
 from firstpath.core.types import Array, Fixes, Height, Progress, Recording, Site, no_progress
 from firstpath.estimate.engine import AHEAD_SECONDS
@@ -71,7 +72,7 @@ class LogRun:
         self._site = site = site_of(recording, anchors)
         self._ranges, self._rows, skipped = screen(recording.ranges, site)
         if not len(self._ranges if self._rows is None else self._rows):
-            raise FirstpathError(f"there are no usable ranges{_first_reason(skipped + recording.skipped)}")
+            raise FirstpathError(_why_unusable(recording, site, skipped))
         if isinstance(height, Mapping) and height and (unheard := set(height) - set(self._ranges.tags)) == set(height):
             raise FirstpathError(f"a height is given for tag {min(unheard)}, which has no ranges")
         height = usual_height(site, height)
@@ -107,8 +108,11 @@ def cut_between_rounds(time: Array, rows: Any) -> int:
     return int(np.searchsorted(time, time[min(rows, len(time)) - 1], side="right"))
 
 
-def _first_reason(skipped: Counter[str]) -> str:
-    return "".join(f": {count:,} {reason}" for reason, count in skipped.most_common(1))
+def _why_unusable(recording: Recording, site: Site, skipped: Counter[str]) -> str:
+    if (heard := recording.ranges.anchors) and set(heard).isdisjoint(site.anchors):
+        return f"the ranges are to the anchors {listing(heard, 5)}, but those listed are {listing(site.anchors, 5)}"
+    reasons = (skipped + recording.skipped).most_common(1)
+    return "there are no usable ranges" + "".join(f": {count:,} {reason}" for reason, count in reasons)
 
 
 def locate(

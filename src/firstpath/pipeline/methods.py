@@ -1,8 +1,10 @@
-"""The ways from a block of prepared ranges to its fixes. Each carries its own state from block to block."""
+"""The ways from a block of prepared ranges to its fixes. Each carries its own state from block to block.
+
+`estimate` gives the fixes of the first `rows` rows. The rest will open the next block, and may be read ahead.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
@@ -21,11 +23,6 @@ from firstpath.models.site import SiteModel
 
 METHODS = ("tracker", *SOLVERS)
 PLAIN_DEVIATION = 0.12  # m, that solvers assume of a range when no model says
-
-
-class Method(Protocol):
-    def estimate(self, ranges: Ranges, heights: Array, rows: int) -> Estimate:
-        """Fixes for the first `rows` rows. The rest will open the next block, and may be read ahead."""
 
 
 class Tracking:
