@@ -2,11 +2,13 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from benchmarks.timing import Measurement, best_seconds, run_command
 from firstpath import correct, load_model, locate, read_ranges
+from firstpath.formats.write import write_ranges
 
 
 def run() -> Iterator[Measurement]:
@@ -16,6 +18,7 @@ def run() -> Iterator[Measurement]:
         site = ("--anchors", folder / "anchors.csv", "--height", 1.2)
         for minutes, limit in ((50, None), (5, 120)):
             run_command("simulate", "office", "--duration", 60 * minutes, "--seed", minutes, "-o", folder)
+            write_ranges(log, replace(read_ranges(log).ranges, true_range=None))
             for label, truth in (("without", ()), ("with", ("--truth", folder / "truth.csv"))):
                 seconds, _ = run_command("train", log, *site, *truth, "-o", model)
                 what = f"train {label} truth, {minutes} minutes with CIRs"

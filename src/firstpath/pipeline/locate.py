@@ -24,6 +24,7 @@ from firstpath.pipeline.rounds import screen
 from firstpath.pipeline.summary import Monitor, Summary
 
 BLOCK_ROWS = 400_000
+BLOCK_GROWTH = 5  # with many tags, so that reading ahead stays a small part of smoothing; CIRs take too much memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,17 +80,16 @@ class LogRun:
         self._layout, self._heights = lay_out(site, side), tag_heights(height, self._ranges.tags)
         options: dict[str, Any] = {"smooth": not causal, "max_age": max_age, "threads": threads or count_cores()}
         self._method = start_method(method, model, site, self._layout, height, **options)
-        self._monitor = Monitor(recent=False)
+        self._monitor, self._smooth = Monitor(recent=False), method == "tracker" and not causal
         self._monitor.skip(recording.skipped + skipped)
 
     def blocks(self, progress: Progress = no_progress) -> Iterator[Fixes]:
         time = self._ranges.time if self._rows is None else self._ranges.time[self._rows]
-        start = 0
+        start, most = 0, BLOCK_ROWS * (BLOCK_GROWTH if self._smooth and self._ranges.cir is None else 1)
         while start < len(time):
-            end = cut_between_rounds(time, start + BLOCK_ROWS)
-            ahead = cut_between_rounds(
-                time, min(end + BLOCK_ROWS, np.searchsorted(time, time[end - 1] + AHEAD_SECONDS))
-            )
+            rows = np.clip(time.searchsorted(time[start] + 5 * AHEAD_SECONDS) - start, BLOCK_ROWS, most)
+            end = cut_between_rounds(time, start + rows)
+            ahead = cut_between_rounds(time, min(end + rows // 4, time.searchsorted(time[end - 1] + AHEAD_SECONDS)))
             span = slice(start, max(ahead, end))
             block = self._ranges.take(span if self._rows is None else self._rows[span])
             estimate = self._method.estimate(block, self._heights, end - start)
