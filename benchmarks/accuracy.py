@@ -49,7 +49,7 @@ CASES = {
     Run("ghent-industrial", "draws-b", 1.5): "train-b",
 }
 RONET = [Run("ronet-pozyx", f"val-02-{number}", 0.0) for number in (25, 22, 32)]
-CONFIRMING = [  # these guided no choice
+CONFIRMING = [  # these guided no choice in the tracker or the models
     Run("hanyang-a1-los", "los", 1.0),
     Run("hanyang-a1-nlos", "nlos", 1.0),
     Run("inrol-modeltest", "modeltest", None),
@@ -79,18 +79,22 @@ def _causal(run: Run, model: ModelChoice) -> float:
     return score(run, causal=True, model=model).mean_by_second
 
 
+def _with_coverage(one: Score) -> str:
+    return f"{one.mean_by_second:.3f} ({one.coverage:.0%})"
+
+
 def modes() -> Iterator[Row]:
     yield "Run", "Maximum likelihood", "Causal", "Smoothed", "Trained without truth", "Trained with truth"
     for run in CASES:
         models = [{"causal": True, "model": trained(run, supervised)} for supervised in (False, True)]
         scores = [score(run, **options) for options in ({"method": "mle"}, {"causal": True}, {}, *models)]
-        yield run, *(f"{one.mean_by_second:.3f} ({one.coverage:.0%})" for one in scores)
+        yield run, *map(_with_coverage, scores)
 
 
 def shipped() -> Iterator[Row]:
     yield "Run", "Fixed prior", "Network alone", "Default"
     for run in [*(replace(run, name=name) for run, name in CASES.items()), *CONFIRMING]:
-        yield run, *(_causal(run, model) for model in ("prior", "shipped", None))
+        yield run, _causal(run, "prior"), _causal(run, "shipped"), _with_coverage(score(run, causal=True))
 
 
 def parts() -> Iterator[Row]:
