@@ -10,10 +10,12 @@ import time
 import numpy as np
 import pytest
 
-from firstpath.core.errors import FirstpathError
+from firstpath import FirstpathError, locate
+from firstpath.formats.read import read_fixes
 from firstpath.parallel import cluster as cluster_module
 from firstpath.parallel.map import parallel_map
 from firstpath.simulate.run import simulate
+from walks import assert_same, save, walk
 
 
 @pytest.fixture
@@ -32,7 +34,7 @@ def start(tmp_path):
         process.wait()
 
 
-def test_a_cluster_from_no_workers_to_a_lost_worker_to_a_lost_scheduler(start, tmp_path, monkeypatch):
+def test_a_cluster_from_no_workers_to_a_lost_worker_to_a_lost_scheduler(start, cli, tmp_path, monkeypatch):
     from distributed import Client
 
     card = tmp_path / "scheduler.json"
@@ -60,6 +62,11 @@ def test_a_cluster_from_no_workers_to_a_lost_worker_to_a_lost_scheduler(start, t
     assert results[-1][1] == workers[1].pid
 
     assert np.array_equal(simulate("office", 2, cluster=address).ranges.range, simulate("office", 2).ranges.range)
+    logs = [save(tmp_path, *walk(3, seed=seed), name=f"day{seed}")[0] for seed in range(2)]
+    cli("locate", *logs, "--anchors", tmp_path / "anchors.csv", "--cluster", address, "-o", tmp_path / "out")
+    for log in logs:
+        expected = locate(log, tmp_path / "anchors.csv").fixes
+        assert_same(read_fixes(tmp_path / "out" / f"{log.stem}.fixes.csv"), expected)
     with pytest.raises(ZeroDivisionError):
         list(parallel_map(lambda number: 1 / number, [1, 0], cluster=address))
 
