@@ -9,13 +9,13 @@ import time
 
 import numpy as np
 import pytest
+from walks import assert_same, save, walk
 
 from firstpath import FirstpathError, locate
 from firstpath.formats.read import read_fixes
 from firstpath.parallel import cluster as cluster_module
 from firstpath.parallel.map import parallel_map
 from firstpath.simulate.run import simulate
-from walks import assert_same, save, walk
 
 
 @pytest.fixture

@@ -58,13 +58,13 @@ def load_runs(
     if len(truths) not in (0, 1, len(ranges)):
         raise FirstpathError(f"there are {len(ranges)} ranges files but {len(truths)} truth files: give one for each")
     recordings = [read_ranges(source, **reading) for source in ranges]
-    tracks = [read_truth(source) for source in truths] * (len(ranges) if len(truths) == 1 else 1)
+    skipped: Counter[str] = Counter()
+    tracks = [read_truth(source, skipped) for source in truths] * (len(ranges) if len(truths) == 1 else 1)
     labelled = all(recording.ranges.true_range is not None for recording in recordings)
     siteless = anchors is None and recordings[0].site is None and labelled and not tracks
     site = None if siteless else site_of(recordings[0], anchors)
     height = usual_height(site, height) if site else height
     parts, positions, offsets, end = [], [], [], 0.0
-    skipped: Counter[str] = Counter()
     for index, recording in enumerate(recordings):
         part, dropped = prepare(recording.ranges, site)
         skipped += recording.skipped + dropped
