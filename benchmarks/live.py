@@ -118,11 +118,6 @@ def loads(seconds: float) -> Iterator[Measurement]:
     yield Measurement(f"{name}: memory growth", "live", many.growth, "MB", limit=10)
 
 
-def run(seconds: float | None = None) -> Iterator[Measurement]:
+def run() -> Iterator[Measurement]:
     yield from parsers()
-    yield from loads(seconds or float(os.environ.get("FIRSTPATH_LIVE_SECONDS", 20)))
-
-
-if __name__ == "__main__":
-    for measurement in run(*map(float, sys.argv[1:2])):
-        print(f"{measurement.what}: {measurement.ours:,.2f} {measurement.unit}")
+    yield from loads(float(os.environ.get("FIRSTPATH_LIVE_SECONDS", 20)))

@@ -21,6 +21,7 @@ from firstpath.formats.arrays import text_array
 from firstpath.formats.formulas import unguard
 from firstpath.formats.headers import is_unit
 from firstpath.formats.sources import Block, Skips, Table, plain_column, read_head
+from firstpath.parallel.ahead import one_ahead
 
 MAX_TITLE_LINES = 100
 BLOCK_CHARACTERS = 4 * MAX_LINE_BYTES
@@ -114,6 +115,15 @@ def delimited_table(path: Path, lines: list[str], is_header: IsHeader) -> Table 
 def _delimited_blocks(
     path: Path, header_line: int, separator: str, width: int, wanted: Sequence[int], skips: Skips
 ) -> Iterator[Block]:
+    for block, garbled in one_ahead(_split_chunks(path, header_line, separator, width, wanted)):
+        skips.add(GARBLED, garbled)
+        yield block
+
+
+def _split_chunks(
+    path: Path, header_line: int, separator: str, width: int, wanted: Sequence[int]
+) -> Iterator[tuple[Block, list[int]]]:
+    """Blocks, each with the numbers of its garbled lines."""
     for text, first, count in _chunks(path, header_line):
         if separator == " ":
             text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
@@ -122,9 +132,9 @@ def _delimited_blocks(
         table, misfits = _split(text, separator, width, wanted)
         if len(table) + len(misfits) != count or ('"' in text and text.count('"') % 2):
             table, misfits = _split(_one_row_a_line(text, separator), separator, width, wanted)
-        skips.add(GARBLED, [first + row for row, line in misfits if _is_content(line)])
+        garbled = [first + row for row, line in misfits if _is_content(line)]
         lines = np.delete(np.arange(first, first + count), [row for row, _ in misfits])
-        yield Block(dict(zip(wanted, map(plain_column, table.columns), strict=True)), lines)
+        yield Block(dict(zip(wanted, map(plain_column, table.columns), strict=True)), lines), garbled
 
 
 def _split(text: str, separator: str, width: int, wanted: Sequence[int]) -> tuple[pa.Table, list[tuple[int, str]]]:

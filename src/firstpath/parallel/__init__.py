@@ -1,1 +1,1 @@
-"""One map over local processes or a Dask cluster."""
+"""One map over local processes or a Dask cluster, and reading ahead on a thread."""
