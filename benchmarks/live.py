@@ -1,6 +1,6 @@
 """The live service on loopback, and the device parsers.
 
-    python -m benchmarks.live [SECONDS]      # of the 1,000-tag run; or set FIRSTPATH_LIVE_SECONDS
+    FIRSTPATH_LIVE_SECONDS=300 python -m benchmarks live      # how long the 1,000 tags run
 
 Each round is one datagram of eight JSON rows, stamped as it is sent, and the tags take turns evenly. Latency runs
 from that stamp until the fix comes back over UDP, so it includes this process's own delays.

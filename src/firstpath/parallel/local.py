@@ -15,6 +15,7 @@ import loky
 from firstpath.core.errors import FirstpathError
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+_ENVIRONMENT = _ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}  # or loading PyTorch is taken for a leak
 
 
 def count_cores() -> int:
@@ -25,7 +26,7 @@ def count_cores() -> int:
 @contextmanager
 def local_pool(workers: int) -> Iterator[tuple[Callable[..., Future[Any]], int]]:
     """Yield a submit function and the number of workers. Leaving the block stops them at once."""
-    pool = loky.ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
+    pool = loky.ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=_ENVIRONMENT)
     finished = False
     try:
         with _interrupts_ignored():  # workers inherit this, so a terminal's Ctrl-C is heard only here
