@@ -12,7 +12,7 @@ from firstpath.estimate.engine import Engine
 from firstpath.estimate.layout import lay_out
 from firstpath.estimate.tuning import Tuning
 from firstpath.learn.data import TrainingData
-from firstpath.learn.routes import fit_routes
+from firstpath.learn.routes import fit_routes, misses
 from firstpath.learn.splits import FOLDS, LINKS
 from firstpath.models.routes import Routes
 
@@ -73,7 +73,7 @@ class Judge:
 
     def _by_fold(self, errors: ErrorMixture, tuning: Mapping[str, float]) -> Array:
         fixes, truth, fold = self._track(errors, tuning)
-        distance = _misses(fixes, truth)
+        distance = misses(fixes, truth)
         known = np.isfinite(distance)
         return np.bincount(fold[known], distance[known], FOLDS) / max(known.sum(), 1)
 
@@ -91,10 +91,8 @@ class Judge:
         density = np.sum(errors.weights / errors.deviations * np.exp(-(standard**2) / 2), axis=1) + 0.005
         return float(np.sqrt(self.error(errors) * np.exp(-np.mean(np.log(density[self._known])))))
 
-    def _tune_by_spots(self, errors: ErrorMixture) -> Tuned:
+    def _tune_by_spots(self, errors: ErrorMixture) -> dict[str, float]:
         """Tags that were held out whole show how large an offset the model leaves to a new one."""
-        if not self._by_spots:
-            return Tuned(self.error(errors))
         ranges, left, excess = self._data.ranges, self._data.error - errors.median(), []
         for _, own in group_rows(ranges.tag):
             rows = own[self._known[own]]
@@ -102,17 +100,16 @@ class Judge:
             if len(links) > 2:
                 excess.append(links.mean() ** 2 - links.var(ddof=1) / len(links))
         if len(excess) < FOLDS:
-            return Tuned(self.error(errors))
+            return {}
         offset = float(np.sqrt(max(np.mean(excess), LEAST_OFFSET**2)))
-        # The learned mixtures hold the white noise already.
-        return Tuned(
-            self.error(errors), tuning={"common_offset": offset, "noise": Tuning().least_noise}, for_any_tag=True
-        )
+        return {"common_offset": offset, "noise": Tuning().least_noise}  # the learned mixtures hold the white noise
 
     def tune(self, errors_at: Callable[[float], ErrorMixture], progress: Progress) -> Tuned:
         """Suit the tracker to the site. `errors_at` gives the mixtures for a scale of familiar places' deviations."""
         if not self._by_position:
-            return self._tune_by_spots(errors_at(1.0))
+            errors = errors_at(1.0)
+            tuning = self._tune_by_spots(errors) if self._by_spots else {}
+            return Tuned(self.error(errors), tuning=tuning, for_any_tag=bool(tuning))
         defaults, errors_at = vars(Tuning()) | {"familiar_scale": 1.0}, cache(errors_at)
 
         def split(values: Mapping[str, float]) -> tuple[ErrorMixture, dict[str, float]]:
@@ -138,8 +135,4 @@ class Judge:
         tuning |= {"widening": values["widening"] * factor, "floor": values["floor"] * factor**0.5}
         fixes, truth, fold = self._track(errors, tuning)
         routes, fixes = fit_routes(fixes, truth, fold) or (None, fixes)
-        return Tuned(float(np.nanmean(_misses(fixes, truth))), values["familiar_scale"], tuning, routes)
-
-
-def _misses(fixes: Fixes, truth: Array) -> Array:
-    return np.hypot(*(fixes.position - truth)[:, :2].T)
+        return Tuned(float(np.nanmean(misses(fixes, truth))), values["familiar_scale"], tuning, routes)

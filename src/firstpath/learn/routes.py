@@ -19,6 +19,11 @@ NEIGHBOURHOOD = 0.4  # m, deviation
 HARMFUL = 0.005  # share added to the held-out error
 
 
+def misses(fixes: Fixes, truth: Array) -> Array:
+    """(n,) m, each fix's horizontal distance from its (n, 3) true position."""
+    return np.hypot(*(fixes.position - truth)[:, :2].T)
+
+
 def fit_routes(fixes: Fixes, truth: Array, fold: Array) -> tuple[Routes, Fixes] | None:
     """The routes of the (n, 3) true positions of fixes, and the fixes as revised by the other folds' routes.
 
@@ -39,7 +44,7 @@ def fit_routes(fixes: Fixes, truth: Array, fold: Array) -> tuple[Routes, Fixes] 
         return result
 
     def error(candidate: Fixes) -> float:
-        return float(np.nanmean(np.hypot(*(candidate.position - truth)[:, :2].T)))
+        return float(np.nanmean(misses(candidate, truth)))
 
     width, best = min(((width, revised(width)) for width in WIDTHS), key=lambda pair: error(pair[1]))
     return (Routes(_merge(points), width), best) if error(best) < error(fixes) * (1 + HARMFUL) else None
