@@ -14,11 +14,11 @@ from scipy.linalg import orthogonal_procrustes
 from scipy.spatial import KDTree
 
 from benchmarks.timing import Measurement, best_seconds, run_command
+from firstpath.calibrate.suspects import find_suspects
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array, Ranges, Site
 from firstpath.deploy.plan import plan
 from firstpath.deploy.survey import survey
-from firstpath.estimate.suspects import find_suspects
 from firstpath.formats.figures import image_bytes, new_figure
 from firstpath.formats.read import read_anchors, read_ranges, read_truth
 from firstpath.formats.write import write_anchors, write_ranges

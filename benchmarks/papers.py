@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks.timing import Measurement, best_seconds, run_command
 from firstpath.formats.write import write_anchors, write_ranges
-from firstpath.learn.architectures.train import train_architecture
 from firstpath.learn.data import load_runs
+from firstpath.papers.architectures.train import train_architecture
 from firstpath.pipeline.locate import locate
 from firstpath.pipeline.tracker import Tracker
 from firstpath.simulate.run import simulate

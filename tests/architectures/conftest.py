@@ -5,8 +5,8 @@ import pytest
 
 from firstpath.core.types import Ranges, Site, Track
 from firstpath.formats.write import write_anchors, write_ranges, write_truth
-from firstpath.learn.architectures.train import train_architecture
 from firstpath.learn.data import load_runs
+from firstpath.papers.architectures.train import train_architecture
 
 ROOM = Site(tuple("ABCDE"), np.array([(0, 0, 2.5), (9, 0, 2.2), (9, 7, 2.6), (0, 7, 2.3), (4.5, 0, 2.4)], float))
 HEIGHT = 1.1

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 
 from distributed import Client
 
-from firstpath.learn.architectures.recipes import RECIPES
-from firstpath.learn.architectures.tuning import tune_architecture
+from firstpath.papers.architectures.recipes import RECIPES
+from firstpath.papers.architectures.tuning import tune_architecture
 from firstpath.papers.jobs import Job, Workshop
 from firstpath.papers.trajectory.scene import RECTANGLE, simulate_walk
 from firstpath.papers.trajectory.trials import train

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from firstpath.learn.architectures.kernels import Dropout, Lstm, Nadam
-from firstpath.learn.architectures.loop import seeded
+from firstpath.learn.seeding import seeded
+from firstpath.papers.architectures.kernels import Dropout, Lstm, Nadam
 
 
 @pytest.mark.parametrize(("steps", "width", "size"), [(1, 2, 1), (30, 34, 1), (7, 16, 100), (4, 5, 1)])

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from firstpath.learn.architectures.loop import (
+from firstpath.learn.export import to_onnx
+from firstpath.learn.seeding import seeded
+from firstpath.models.runtime import open_graph
+from firstpath.papers.architectures.loop import (
     OPTIMISERS,
     Diverged,
     Examples,
@@ -12,12 +15,9 @@ from firstpath.learn.architectures.loop import (
     learning_rate,
     loss_function,
     misses,
-    seeded,
 )
-from firstpath.learn.architectures.networks import BackPropagation
-from firstpath.learn.architectures.recipes import RECIPES, Recipe
-from firstpath.learn.export import to_onnx
-from firstpath.models.runtime import open_graph
+from firstpath.papers.architectures.networks import BackPropagation
+from firstpath.papers.architectures.recipes import RECIPES, Recipe
 
 RECIPE = Recipe("bp", widths=(8,), epochs=12, batch=16, learning_rate=0.02, optimiser="adam")
 

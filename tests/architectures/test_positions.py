@@ -12,14 +12,14 @@ from scipy.optimize import least_squares
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Fixes, Site, Status
 from firstpath.evaluate.metrics import evaluate
-from firstpath.learn.architectures import positions
-from firstpath.learn.architectures.geometry import Trilateration, line_fits
-from firstpath.learn.architectures.habits import Habitual
-from firstpath.learn.architectures.loop import ignore_epoch
-from firstpath.learn.architectures.recipes import POSITION_RECIPES
-from firstpath.learn.architectures.train import pose_problem, train_architecture
 from firstpath.learn.data import load_runs
 from firstpath.models.load import load_model
+from firstpath.papers.architectures import positions
+from firstpath.papers.architectures.geometry import Trilateration, line_fits
+from firstpath.papers.architectures.habits import Habitual
+from firstpath.papers.architectures.loop import ignore_epoch
+from firstpath.papers.architectures.recipes import POSITION_RECIPES
+from firstpath.papers.architectures.train import pose_problem, train_architecture
 from firstpath.pipeline.locate import locate
 
 HEIGHT = 1.1

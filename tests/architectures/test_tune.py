@@ -4,9 +4,9 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from firstpath.core.errors import FirstpathError
-from firstpath.learn.architectures.recipes import RECIPES
-from firstpath.learn.architectures.tuning import search_space, tune_architecture, with_parameters
 from firstpath.models.load import load_model
+from firstpath.papers.architectures.recipes import RECIPES
+from firstpath.papers.architectures.tuning import search_space, tune_architecture, with_parameters
 
 
 def studies(folder):

@@ -81,7 +81,8 @@ def _join_padded(columns: list[Array | None], lengths: list[int]) -> Array | Non
         return np.concatenate(present)
     if widest:
         check_padding(sum(lengths), widest[0], sum(column.size for column in present))
-    joined = np.full((sum(lengths), *widest), np.nan, dtype=present[0].dtype)
+    dtype = np.result_type(*present)
+    joined = np.full((sum(lengths), *widest), "" if dtype.kind == "U" else np.nan, dtype=dtype)
     for column, end in zip(columns, np.cumsum(lengths), strict=True):
         if column is not None:
             joined[(slice(end - len(column), end), *map(slice, column.shape[1:]))] = column
@@ -95,11 +96,23 @@ class Site:
     anchors: tuple[str, ...]
     positions: Array  # (anchors, 3) m
     has_heights: bool = True  # False when only x and y were given: z is 0, and tags share the anchors' plane
+    floors: Mapping[str, float] = field(default_factory=dict)  # each one's level in m, lowest first
+
+
+@dataclass(frozen=True)
+class Mount:
+    """Where a tag's antenna is on a body."""
+
+    body: str
+    at: tuple[float, float, float] = (0.0, 0.0, 0.0)  # m, in the body's frame
+
+
+Bodies = Mapping[str, Mount]  # by tag
 
 
 @dataclass(frozen=True, eq=False)
 class Ranges(Rows):
-    """Measured ranges. One tag's rows that share a time are a round."""
+    """Measured ranges, or differences of distance (TDoA). One tag's rows that share a time are a round."""
 
     _coded: ClassVar[Mapping[str, str]] = {"tag": "tags", "anchor": "anchors"}
 
@@ -116,6 +129,63 @@ class Ranges(Rows):
     first_path: Array | None = None  # (n,) fractional index into `cir`
     true_range: Array | None = None  # (n,) m; a label, never an input to an estimate
     nlos: Array | None = None  # (n,) float, 1 where the link is obstructed; also only a label
+    predicted_error: Array | None = None  # (n,) m, from a range model
+    error_sd: Array | None = None  # (n,) m, likewise
+    reference: Array | None = None  # (n,) int32 into `anchors`: `range` is less the distance to it. -1 for a range.
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1 or all(part.reference is None for part in parts):
+            return super().concatenate(parts)
+        joined = super().concatenate([replace(part, reference=None) for part in parts])
+        references = [
+            np.full(len(part), -1)
+            if part.reference is None
+            else np.append(index_ids(part.anchors, joined.anchors), -1)[part.reference]
+            for part in parts
+        ]
+        return replace(joined, reference=np.concatenate(references).astype(np.int32))
+
+
+@dataclass(frozen=True, eq=False)
+class Arrivals(Rows):
+    """Packets' raw stamps, in ticks of 1 / 63.8976 GHz on each node's own clock, which wraps at 2^40."""
+
+    _coded: ClassVar[Mapping[str, str]] = {"sender": "senders", "receiver": "receivers"}
+
+    time: Array  # (n,) float64 s, by the logger's clock
+    sender: Array  # (n,) int32 into `senders`
+    receiver: Array  # (n,) int32 into `receivers`
+    received: Array  # (n,) float64 ticks
+    sent: Array  # (n,) float64 ticks; NaN where the sender does not say
+    senders: tuple[str, ...]
+    receivers: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Imu(Rows):
+    """An inertial sensor's samples, in its body's frame."""
+
+    _coded: ClassVar[Mapping[str, str]] = {"tag": "tags"}
+
+    time: Array  # (n,) float64 s
+    tag: Array  # (n,) int32 into `tags`, which name bodies or any of their tags
+    force: Array  # (n, 3) m/s^2, with gravity
+    rate: Array  # (n, 3) rad/s
+    tags: tuple[str, ...]  # (UNNAMED_TAG,) when the table has no tag column
+
+
+@dataclass(frozen=True, eq=False)
+class Odometry(Rows):
+    """Wheel odometry."""
+
+    _coded: ClassVar[Mapping[str, str]] = {"tag": "tags"}
+
+    time: Array  # (n,) float64 s
+    tag: Array  # (n,) int32 into `tags`, as for `Imu`
+    speed: Array  # (n,) m/s along the body's x axis
+    yaw_rate: Array  # (n,) rad/s, anticlockwise
+    tags: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +196,9 @@ class Recording:
     site: Site | None = None  # when the source carries the anchors' coordinates
     skipped: Counter[str] = field(default_factory=Counter)  # rows by reason
     rows: Array | None = None  # (n,) each range's index among a long table's data rows
+    arrivals: Arrivals | None = None  # when the source holds raw stamps; `ranges` may then be empty
+    imu: Imu | None = None  # when the source carries these too, as a bag does
+    odometry: Odometry | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +211,7 @@ class Track(Rows):
     tag: Array  # (n,) int32 into `tags`
     position: Array  # (n, 3) m; z is NaN when not given
     tags: tuple[str, ...]  # (UNNAMED_TAG,) when the table has no tag column
+    yaw: Array | None = None  # (n,) rad, of a body's x axis, anticlockwise from the site's x
 
 
 UNNAMED_TAG = "0"
@@ -202,3 +276,9 @@ class Fixes(Rows):
     residual: Array  # (n,) m, RMS misfit of the ranges
     status: Array  # (n,) uint8 of Status
     tags: tuple[str, ...]
+    # Of bodies, in radians; NaN for other tags. The rotation to the site's frame is Rz(yaw) Ry(pitch) Rx(roll).
+    yaw: Array | None = None  # (n,)
+    yaw_sd: Array | None = None  # (n,)
+    roll: Array | None = None  # (n,)
+    pitch: Array | None = None  # (n,)
+    floor: Array | None = None  # (n,) str, where the site has floors; empty for a lost fix

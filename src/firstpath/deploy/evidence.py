@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import median_filter
 
+from firstpath.calibrate.bundle import OFFSET, SLOPE, misfit
 from firstpath.core.errors import FirstpathError
 from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array, Ranges, Recording, Site, index_ids
-from firstpath.estimate.network import OFFSET, SLOPE, misfit
 from firstpath.pipeline.rounds import check_units, prepare
 
 MAX_SURVEY_ANCHORS = 300

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse.csgraph import connected_components, shortest_path
 
+from firstpath.calibrate.bundle import Spots
 from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array
 from firstpath.deploy.evidence import Pairs
-from firstpath.estimate.network import Spots
 
 
 def distance_bounds(count: int, pairs: Pairs, spots: Spots, heights: Array) -> tuple[Array, Array]:

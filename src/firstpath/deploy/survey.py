@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from firstpath.calibrate import bundle
+from firstpath.calibrate.bundle import Spots
 from firstpath.core.errors import FirstpathError
 from firstpath.core.tracks import positions_at, tag_heights
 from firstpath.core.types import Array, Height, Ranges, Recording, Site, Track
@@ -14,9 +16,7 @@ from firstpath.deploy import shapes
 from firstpath.deploy.evidence import Evidence, gather_evidence
 from firstpath.deploy.fitting import AS_GOOD, Problem
 from firstpath.deploy.verdict import POOR_FIT, Survey, conclude, deviations_of, height_notes
-from firstpath.estimate import network
 from firstpath.estimate.layout import HEAD_HEIGHT, Side
-from firstpath.estimate.network import Spots
 from firstpath.formats.read import read_partial_anchors, read_ranges
 from firstpath.pipeline.locate import locate
 
@@ -112,7 +112,7 @@ def _first_spots(problem: Problem, levels: Array, side: Side) -> Spots:
     guess = middle if problem.heights.std() > 0.5 and side is None else middle + (-1.0 if below else 1.0)
     heights = levels[walk.tag]
     positions = np.outer(np.where(np.isnan(heights), guess, heights), [0, 0, 1.0])
-    return network.gather_spots(walk, positions, heights, _spot_limit(len(problem.heights)))
+    return bundle.gather_spots(walk, positions, heights, _spot_limit(len(problem.heights)))
 
 
 def _fewer(spots: Spots, anchors: int) -> Spots:
@@ -144,6 +144,6 @@ def _tracked_spots(problem: Problem, parameters: Array, levels: Array, side: Sid
     found = np.isfinite(positions[:, 0])
     if found.mean() < 0.5:
         return _first_spots(problem, levels, side)
-    return network.gather_spots(
+    return bundle.gather_spots(
         walk.take(found), positions[found], levels[walk.tag[found]], _spot_limit(len(site.anchors))
     )

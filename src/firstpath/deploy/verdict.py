@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from firstpath.calibrate.bundle import OFFSET, SLOPE, Fit
 from firstpath.core.errors import FirstpathError
 from firstpath.core.text import listing
 from firstpath.core.types import Array, Site
@@ -13,7 +14,6 @@ from firstpath.deploy import shapes
 from firstpath.deploy.evidence import Evidence
 from firstpath.deploy.fitting import Problem
 from firstpath.estimate.layout import Side
-from firstpath.estimate.network import OFFSET, SLOPE, Fit
 
 LOOSE = 0.35  # m; an anchor with a larger deviation is named
 UNDETERMINED = 1.0  # m; one with a larger deviation and no rough coordinates is left out

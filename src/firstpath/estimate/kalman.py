@@ -2,8 +2,8 @@
 
 import math
 
+from firstpath.core.algebra import Vector, dot, lean, plus, sight, vector
 from firstpath.core.types import Array
-from firstpath.estimate.algebra import Vector, dot, lean, plus, sight, vector
 from firstpath.estimate.lanes import add_scaled
 from firstpath.estimate.records import NEEDED_ANCHORS, Record
 from firstpath.estimate.search import ROOT_TWO_PI

@@ -11,8 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from firstpath.core.algebra import lean
 from firstpath.core.types import Array
-from firstpath.estimate.algebra import lean
 
 LANES = 8
 _LANES = ir.VectorType(ir.DoubleType(), LANES)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from firstpath.core.algebra import Symmetric, Vector, lean
 from firstpath.core.types import Array, Fixes, Status
-from firstpath.estimate.algebra import Symmetric, Vector, lean
 
 Record = Any  # one element of a structured array, inside compiled code
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from firstpath.core.algebra import compiled
 from firstpath.core.types import Array, Ranges
-from firstpath.estimate.algebra import compiled
 
 MAX_AGE = 1.0  # s, by default, of a range that a single-round solver still uses
 

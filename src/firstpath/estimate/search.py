@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from firstpath.estimate.algebra import (
+from firstpath.core.algebra import (
     ZERO,
     Symmetric,
     Vector,

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from firstpath.core.algebra import compiled, dot, lean, vector
 from firstpath.core.types import Array
-from firstpath.estimate.algebra import compiled, dot, lean, vector
 from firstpath.estimate.kalman import scale_state, transform_motion
 from firstpath.estimate.lanes import add_scaled, inner, product
 from firstpath.estimate.records import LOST, Record

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from firstpath.core.types import Array
-from firstpath.estimate.algebra import (
+from firstpath.core.algebra import (
     ZERO,
     Symmetric,
     Vector,
@@ -22,6 +21,7 @@ from firstpath.estimate.algebra import (
     times,
     vector,
 )
+from firstpath.core.types import Array
 from firstpath.estimate.records import (
     AMBIGUOUS,
     NEEDED_ANCHORS,

@@ -8,7 +8,7 @@ each anchor heard lately a constant offset and a drifting error:
 
 import numpy as np
 
-from firstpath.estimate.algebra import lean
+from firstpath.core.algebra import lean
 
 COMPONENTS = 3  # of the error mixtures that the tracker takes
 VELOCITY, COMMON, SLOPE, SHARED = 3, 6, 7, 8  # link i has its offset at SHARED + 2 i and its drift after that

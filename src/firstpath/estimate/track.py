@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from firstpath.core.algebra import Symmetric, Vector, dot, lean, plus, plus_diagonal, plus_outer, sight, vector
 from firstpath.core.types import Array
-from firstpath.estimate.algebra import Symmetric, Vector, dot, lean, plus, plus_diagonal, plus_outer, sight, vector
 from firstpath.estimate.kalman import (
     adapt_agility,
     calibration,

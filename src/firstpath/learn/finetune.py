@@ -9,8 +9,8 @@ from torch import Tensor
 
 from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array, Ranges
-from firstpath.learn.architectures.loop import seeded
 from firstpath.learn.link import LinkLstm, surprise, window_inputs
+from firstpath.learn.seeding import seeded
 from firstpath.learn.splits import FOLDS
 from firstpath.models.link import LinkNetwork
 from firstpath.models.windows import link_codes

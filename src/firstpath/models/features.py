@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from firstpath.core.algebra import compiled, lean
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array, Ranges
-from firstpath.estimate.algebra import compiled, lean
 
 FEATURES = 18
 FIRST, HAS_CIR = 0, 17  # the columns that say a link has no past, and that the range has a CIR

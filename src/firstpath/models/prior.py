@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from firstpath.core.algebra import compiled
 from firstpath.core.types import Array, ErrorMixture, Ranges, Site
-from firstpath.estimate.algebra import compiled
 from firstpath.estimate.state import COMPONENTS, nearness
 from firstpath.models.file import ModelFile
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from firstpath.core.algebra import compiled, lean
 from firstpath.core.types import Array, Fixes
-from firstpath.estimate.algebra import compiled, lean
 
 X, Y, VX, VY, WEIGHT = range(5)  # the points' columns
 STRIP = 0.25  # m; points are sorted by strip of y, then by x

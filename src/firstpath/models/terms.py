@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
+from firstpath.core.algebra import compiled, lean, sight, vector
 from firstpath.core.types import Array
-from firstpath.estimate.algebra import compiled, lean, sight, vector
 from firstpath.estimate.state import nearness
 
 COMMON, ANCHOR, TAG, SLOPE, PREDICTED, DIRECTION, HEADING, PLACE = range(8)  # PLACE + i has cells of CELLS[i]

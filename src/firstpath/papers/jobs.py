@@ -10,8 +10,8 @@ from typing import Any
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.files import atomic_path
-from firstpath.learn.architectures.digest import digest
 from firstpath.models.file import ModelFile, read_model_file
+from firstpath.papers.architectures.digest import digest
 from firstpath.parallel.map import parallel_map
 
 Outcome = ModelFile  # JSON values, arrays and graphs: the model file holds any job's result

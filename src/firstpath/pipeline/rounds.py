@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from firstpath.core.algebra import compiled
 from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_RANGE
 from firstpath.core.types import Array, Ranges, Site, index_ids
-from firstpath.estimate.algebra import compiled
 
 NAMED = 8  # anchors per reason; any more are counted together
 UNIT_SAMPLE = 20_000  # rows

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from firstpath.calibrate.suspects import Suspect, find_suspects
+from firstpath.core.algebra import compiled, sight, vector
 from firstpath.core.types import Array, Ranges, Site, Status
-from firstpath.estimate.algebra import compiled, sight, vector
 from firstpath.estimate.engine import Estimate
 from firstpath.estimate.layout import Layout
 from firstpath.estimate.records import LOST
-from firstpath.estimate.suspects import Suspect, find_suspects
 
 SAMPLE_ROWS = 4_400  # kept to look for misplaced anchors
 BURST = 16  # consecutive ranges of a tag that are kept together

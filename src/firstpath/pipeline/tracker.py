@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from firstpath.core.algebra import compiled
 from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_TAGS
 from firstpath.core.tracks import tag_heights
 from firstpath.core.types import Array, Fixes, Height, Ranges, Site
-from firstpath.estimate.algebra import compiled
 from firstpath.estimate.layout import Side, lay_out
 from firstpath.estimate.records import FIX, to_fixes
 from firstpath.formats.read import read_anchors, read_ranges

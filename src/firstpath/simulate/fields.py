@@ -29,8 +29,8 @@ class Field:
         numbers = 2 / length * rng.lognormal(0, spread, _WAVES)
         return cls(directions((_WAVES,), rng).T * numbers, rng.uniform(0, 2 * np.pi, (owners, _WAVES)))
 
-    def at(self, points: Array, owner: Array) -> Array:
-        """The (n,) values at (n, 3) points."""
+    def at(self, points: Array, owner: Array, precision: type = np.float32) -> Array:
+        """The (n,) values at (n, 3) points. Single precision is quicker, but too rough to differentiate."""
         turns = (np.einsum("ni,iw->nw", points, self.waves) + self.phases[owner]) / (2 * np.pi)
-        angles = (2 * np.pi * (turns - np.rint(turns))).astype(np.float32)  # small enough for the fast sine
+        angles = (2 * np.pi * (turns - np.rint(turns))).astype(precision)  # small enough for the fast sine
         return np.sqrt(2 / _WAVES) * np.sin(angles).sum(axis=1, dtype=np.float64)

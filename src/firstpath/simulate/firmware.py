@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array, Ranges
@@ -12,6 +12,7 @@ from firstpath.simulate.scenario import Scenario
 
 _DRIFT_SECONDS = 30.0
 _OUTAGE_SECONDS = 3.0
+_DETOUR_METRES = 1.5  # of range, over which a link finds or loses its direct path
 _STALE_ROUNDS = 10  # a filter forgets a link that has been silent for longer
 
 
@@ -28,9 +29,13 @@ class Firmware:
         self._anchor_offsets, self._tag_offsets = np.split(offsets, [len(scenario.anchors)])
         self._drift = Field.draw(len(scenario.anchors), _DRIFT_SECONDS, rng)
         self._outages = Field.draw(len(scenario.anchors), _OUTAGE_SECONDS, rng)
+        own = rng.spawn(1)[0]  # so that these faults, when off, leave the others' draws as they are
+        self._flutter = Field.draw(len(scenario.anchors), radio.flutter_time, own, spread=1.2)
+        self._detours = Field.draw(len(scenario.anchors), _DETOUR_METRES, own)
+        self._detour_sizes = Field.draw(len(scenario.anchors), 4 * _DETOUR_METRES, own, spread=0.3)
         self._patience = _STALE_ROUNDS / np.array([tag.rate or radio.rate for tag in tags])
-        remembers = radio.smoothing or radio.repeats
-        self._memory = np.zeros((len(tags), len(scenario.anchors), 2)) if remembers else None
+        remembers = radio.smoothing or radio.repeats or radio.hold
+        self._memory = np.full((len(tags), len(scenario.anchors), 2), -np.inf) if remembers else None
 
     def device_error(self, ranges: Ranges) -> Array:
         """The (n,) constant part of each range's error in metres: the common offset and both antenna delays."""
@@ -41,7 +46,13 @@ class Firmware:
         radio, rng, count = self._radio, self._rng, len(ranges)
         moment = np.column_stack([ranges.time, 1e3 * ranges.tag, np.zeros(count)])
         values = ranges.range + self.device_error(ranges) + rng.normal(0, radio.noise, count)
-        values += radio.drift * self._drift.at(moment, ranges.anchor)
+        values += radio.drift * self._drift.at(moment, ranges.anchor) + radio.scale * ranges.range
+        if radio.flutter:
+            values += radio.flutter * self._flutter.at(moment, ranges.anchor)
+        if radio.detours:
+            place = np.column_stack([ranges.true_range, moment[:, 1:]])
+            length = 0.3 * (20 / 0.3) ** ndtr(self._detour_sizes.at(place, ranges.anchor)) ** 2
+            values += length * (self._detours.at(place, ranges.anchor) < ndtri(radio.detours))
 
         luck, size = rng.random(count), rng.random(count)
         values += np.where(luck < radio.long_outliers, 0.3 * 100**size, 0)  # 0.3 to 30 m
@@ -50,18 +61,11 @@ class Firmware:
         kept = heard & (rng.random(count) >= radio.dropouts)
         if radio.outages:
             kept &= self._outages.at(moment, ranges.anchor) > ndtri(radio.outages)
-        ranges, values = ranges.take(kept), values[kept]
         if self._memory is not None:
-            weights = np.where(rng.random(len(values)) < radio.repeats, 1.0, radio.smoothing)
-            _filter(
-                values,
-                weights,
-                ranges.time + self._patience[ranges.tag],
-                ranges.time,
-                ranges.tag,
-                ranges.anchor,
-                self._memory,
-            )
+            weights = np.where(rng.random(count) < radio.repeats, 1.0, radio.smoothing)
+            links = ranges.time, ranges.tag, ranges.anchor
+            _filter(values, kept, weights, self._patience, radio.hold, *links, self._memory)
+        ranges, values = ranges.take(kept), values[kept]
         if radio.quantisation > 1e-6:
             values = np.rint(values / radio.quantisation) * radio.quantisation
         return replace(ranges, range=values.round(6))
@@ -69,11 +73,25 @@ class Firmware:
 
 @cached_njit
 def _filter(
-    values: Array, weights: Array, expiry: Array, time: Array, tag: Array, anchor: Array, memory: Array
+    values: Array,
+    kept: Array,
+    weights: Array,
+    patience: Array,
+    hold: float,
+    time: Array,
+    tag: Array,
+    anchor: Array,
+    memory: Array,
 ) -> None:
-    """Mix each value with its link's last, in place. `memory` holds (tags, anchors) pairs of value and expiry."""
+    """Mix each kept value with its link's last, and put that one in place of a lost value for `hold` seconds.
+
+    `memory` holds (tags, anchors) pairs of value and time.
+    """
     for row in range(len(values)):
         last = memory[tag[row], anchor[row]]
-        if time[row] < last[1]:
-            values[row] += weights[row] * (last[0] - values[row])
-        last[0], last[1] = values[row], expiry[row]
+        if kept[row]:
+            if time[row] - last[1] < patience[tag[row]]:
+                values[row] += weights[row] * (last[0] - values[row])
+            last[0], last[1] = values[row], time[row]
+        elif time[row] - last[1] < hold:
+            values[row], kept[row] = last[0], True

@@ -8,11 +8,13 @@ import numpy as np
 
 from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array
+from firstpath.simulate.fields import Field
 from firstpath.simulate.scenario import MAX_WAYPOINTS, Tag
 from firstpath.simulate.walls import blocked
 
 _ELBOW_ROOM = 0.3  # m that a wanderer keeps from walls
 _LONGEST_WANDER = 2000  # waypoints; then it retraces its steps
+_WOBBLE = Field.draw(3, 1.5, np.random.default_rng(0), spread=0.6)  # by axis, of time counted in turns
 
 
 class _Gait(NamedTuple):
@@ -20,6 +22,7 @@ class _Gait(NamedTuple):
     turn: float  # s that a change of velocity takes
     sway: float  # m, sideways and up
     cadence: float  # Hz of the sideways sway
+    wobble: float = 0.0  # m
 
 
 _GAITS = {
@@ -41,7 +44,7 @@ class Routes:
     firsts: Array  # (movers + 1,) each loop's first leg
     totals: Array  # (movers, 5) the integral over a whole loop
     leads: Array  # (movers,) s into its loop at time 0
-    gaits: Array  # (movers, 4)
+    gaits: Array  # (movers, 5)
 
     @classmethod
     def plan(
@@ -51,7 +54,8 @@ class Routes:
         loops, leads, gaits = [], [], []
         most = min(_LONGEST_WANDER, MAX_WAYPOINTS // 4 // sum(mover.count for mover in movers))
         for mover in movers:
-            gait = _GAITS[mover.motion]._replace(speed=mover.speed or _GAITS[mover.motion].speed)
+            gait = _GAITS[mover.motion]
+            gait = gait._replace(speed=mover.speed or gait.speed, turn=mover.turn or gait.turn, wobble=mover.wobble)
             for copy in range(mover.count):
                 if mover.path:
                     points = np.array([(*point, mover.height)[:3] for point in mover.path])
@@ -81,7 +85,7 @@ class Routes:
     def at(self, mover: Array, time: Array) -> tuple[Array, Array]:
         """The (n, 3) positions and (n,) headings in radians of (n,) movers at (n,) times."""
         period = self.times[self.firsts[mover + 1]] - self.times[self.firsts[mover]]
-        speed, turn, sway, cadence = self.gaits[mover].T
+        speed, turn, sway, cadence, wobble = self.gaits[mover].T
         begin = (time + self.leads[mover] - turn / 2) % period
         laps, finish = np.divmod(begin + turn, period)
         (before, behind), (after, ahead) = self._along(mover, begin), self._along(mover, finish)
@@ -92,6 +96,10 @@ class Routes:
             phase = 2 * np.pi * cadence * time + mover
             sideways = [-mean[:, 4] * np.sin(phase), mean[:, 3] * np.sin(phase), 0.7 * np.sin(2 * phase)]
             position += size[:, None] * np.column_stack(sideways)
+        if wobble.any():
+            moment = np.column_stack([time / turn, 1e3 * mover, np.zeros(len(time))])
+            for axis, share in enumerate((1.0, 1.0, 0.5)):
+                position[:, axis] += share * wobble * _WOBBLE.at(moment, np.full(len(time), axis), np.float64)
         return position, heading
 
 

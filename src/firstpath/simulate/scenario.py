@@ -84,6 +84,8 @@ class Tag(_Section):
     height: Annotated[float, Field(ge=0, le=1000)] = 1.2  # m, where the path gives none; a drone's mean
     speed: Annotated[float, Field(ge=0.01, le=100)] | None = None  # m/s
     pause: Annotated[float, Field(ge=0, le=1e5)] = 0.0  # s at each waypoint; a wanderer's mean
+    turn: Annotated[float, Field(ge=0.05, le=100)] | None = None  # s that a change of velocity takes
+    wobble: Spread = 0.0  # deviation of a smooth random motion around the path, as of a hand or in gusts
     shadow: Decibels = 0.0  # loss through whatever carries it
     rate: Rate | None = None
     offset: Offset | None = None
@@ -114,14 +116,19 @@ class Radio(_Section):
     preamble: Annotated[int, Field(ge=64, le=4096)] = 1024  # symbols
     noise: Spread = 0.02  # white, from the timestamps
     offset: Offset = 0.0  # common to all ranges
+    scale: Annotated[float, Field(ge=-0.5, le=0.5)] = 0.0  # share by which all ranges read long
     antenna_delay: Spread = 0.03  # deviation of each device's own offset
     antenna_pattern: Spread = 0.025  # deviation of each device's error by direction
     elevation_bias: Offset = 0.1  # added straight above or below an antenna
     level_bias: Offset = 0.06  # strong signals read this much short, weak ones long
     drift: Spread = 0.004  # deviation of a link's slow change in time
+    flutter: Spread = 0.0  # deviation of a link's quick change in time
+    flutter_time: Annotated[float, Field(ge=0.01, le=100)] = 0.3  # s over which it changes
+    detours: Share = 0.0  # of the places, where a link follows a reflection for as long as the tag stays
     quantisation: Spread = 0.0047
     dropouts: Share = 0.01  # of ranges, lost one by one
     outages: Share = 0.0  # of the time, when a link is down for seconds
+    hold: Annotated[float, Field(ge=0, le=1e4)] = 0.0  # s for which a link that is down repeats its last reading
     long_outliers: Share = 0.001
     short_outliers: Share = 0.0005
     jitter: Annotated[float, Field(ge=0, le=10)] = 0.001  # s, mean delay of a time stamp

@@ -37,7 +37,7 @@ def command(
     with progress_bar("training") as progress:
         data = load_runs(logs, truth or [], anchors, options.parse_heights(height), side, **reading)
         if architecture:
-            from firstpath.learn.architectures.train import train_architecture
+            from firstpath.papers.architectures.train import train_architecture
 
             trained = train_architecture(architecture, data, seed=seed, epochs=epochs, progress=progress)
         else:

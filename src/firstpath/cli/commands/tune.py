@@ -32,13 +32,13 @@ def command(
     from firstpath.cli.console import say, say_skipped
     from firstpath.core.errors import require_extra
     from firstpath.core.files import check_output
-    from firstpath.learn.architectures.recipes import recipe_named
+    from firstpath.papers.architectures.recipes import recipe_named
 
     recipe_named(architecture)
     check_output(output, [*logs, *(truth or []), anchors])
     require_extra("train")
-    from firstpath.learn.architectures.tuning import tune_architecture
     from firstpath.learn.data import load_runs
+    from firstpath.papers.architectures.tuning import tune_architecture
 
     heights = options.parse_heights(height)
     data = load_runs(logs, truth or [], anchors, heights, side, units=units, format=format, rate=rate)

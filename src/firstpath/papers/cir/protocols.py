@@ -5,9 +5,9 @@ from dataclasses import asdict
 import numpy as np
 
 from firstpath.core.types import Array, Ranges
-from firstpath.learn.architectures.errors import ErrorTask, train_error_model
-from firstpath.learn.architectures.recipes import Recipe
 from firstpath.models.cir import CirNetwork
+from firstpath.papers.architectures.errors import ErrorTask, train_error_model
+from firstpath.papers.architectures.recipes import Recipe
 from firstpath.papers.jobs import Outcome
 
 SHUFFLED, UNSEEN = "shuffled packets", "unseen links"

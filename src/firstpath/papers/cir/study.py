@@ -9,7 +9,7 @@ import numpy as np
 
 from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array
-from firstpath.learn.architectures.recipes import RANGE_RECIPES, Recipe
+from firstpath.papers.architectures.recipes import RANGE_RECIPES, Recipe
 from firstpath.papers.cir.claims import PUBLISHED, check_claims
 from firstpath.papers.cir.datasets import Dataset, load_dataset
 from firstpath.papers.cir.default import default_misses

@@ -8,7 +8,7 @@ import numpy as np
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import UNNAMED_TAG, Array, Ranges, Site, Track
 from firstpath.formats.read import read_anchors, read_ranges, read_truth
-from firstpath.learn.architectures.positions import is_level
+from firstpath.papers.architectures.positions import is_level
 from firstpath.papers.recordings import anchors_beside, run_name, truth_beside
 from firstpath.pipeline.rounds import prepare
 from firstpath.simulate.waveform import measure_distances

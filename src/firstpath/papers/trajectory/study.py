@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from firstpath.core.types import Array
-from firstpath.learn.architectures.loop import OPTIMISERS
-from firstpath.learn.architectures.recipes import POSITION_RECIPES, Recipe
+from firstpath.papers.architectures.loop import OPTIMISERS
+from firstpath.papers.architectures.recipes import POSITION_RECIPES, Recipe
 from firstpath.papers.jobs import Job, Outcome, Workshop
 from firstpath.papers.recordings import run_name
 from firstpath.papers.trajectory.claims import PUBLISHED, check_claims

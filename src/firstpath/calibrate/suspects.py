@@ -9,8 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from firstpath.core.types import Array, Ranges, Site
-from firstpath.estimate.network import (
+from firstpath.calibrate.bundle import (
     OFFSET,
     Fit,
     Spots,
@@ -21,6 +20,7 @@ from firstpath.estimate.network import (
     trilaterate,
     weigh,
 )
+from firstpath.core.types import Array, Ranges, Site
 
 NOISE = 0.1  # m
 SPOTS_PER_ANCHOR, MAX_SPOTS = 15, 500

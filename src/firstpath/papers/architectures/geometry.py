@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from firstpath.core.types import Array
-from firstpath.learn.architectures.loop import Network
-from firstpath.learn.architectures.recipes import Recipe
+from firstpath.papers.architectures.loop import Network
+from firstpath.papers.architectures.recipes import Recipe
 
 _ITERATIONS = 5
 _LARGEST = 25.0  # of a scaled range, so that a wild reading does not swamp a network

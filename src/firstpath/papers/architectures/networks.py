@@ -6,9 +6,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from firstpath.learn.architectures.kernels import Dropout, Lstm
-from firstpath.learn.architectures.loop import Network
-from firstpath.learn.architectures.recipes import Recipe
+from firstpath.papers.architectures.kernels import Dropout, Lstm
+from firstpath.papers.architectures.loop import Network
+from firstpath.papers.architectures.recipes import Recipe
 
 MAX_FINGERPRINTS = 20_000  # cells; a larger map gets a coarser grid
 

@@ -7,13 +7,14 @@ import torch
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array, Ranges
-from firstpath.learn.architectures.loop import EpochHook, Examples, History, Network, fit, ignore_epoch, misses, seeded
-from firstpath.learn.architectures.networks import CirRangeLstm, RangeErrorLstm
-from firstpath.learn.architectures.recipes import Recipe
 from firstpath.learn.export import to_onnx
+from firstpath.learn.seeding import seeded
 from firstpath.models.cir import KIND, POWERS, TAPS, packet_features, standardise
 from firstpath.models.file import ModelFile
 from firstpath.models.windows import link_codes, usual_gap, whole_windows
+from firstpath.papers.architectures.loop import EpochHook, Examples, History, Network, fit, ignore_epoch, misses
+from firstpath.papers.architectures.networks import CirRangeLstm, RangeErrorLstm
+from firstpath.papers.architectures.recipes import Recipe
 
 MIN_PACKETS = 10  # on each side of the split
 TAPS_A_STEP = 10  # when time runs along the taps

@@ -7,10 +7,6 @@ import numpy as np
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array, Progress, no_progress
 from firstpath.estimate.rounds import round_bounds
-from firstpath.learn.architectures.errors import ErrorTask, is_plausible, train_error_model
-from firstpath.learn.architectures.loop import EpochHook, History
-from firstpath.learn.architectures.positions import PositionTask, train_position_model
-from firstpath.learn.architectures.recipes import POSITION_RECIPES, Recipe, recipe_named
 from firstpath.learn.data import TrainingData
 from firstpath.learn.result import Trained
 from firstpath.learn.splits import FOLDS, assign_folds
@@ -18,6 +14,10 @@ from firstpath.models.cir import CirNetwork
 from firstpath.models.file import ModelFile
 from firstpath.models.load import choose_model
 from firstpath.models.position import PositionNetwork
+from firstpath.papers.architectures.errors import ErrorTask, is_plausible, train_error_model
+from firstpath.papers.architectures.loop import EpochHook, History
+from firstpath.papers.architectures.positions import PositionTask, train_position_model
+from firstpath.papers.architectures.recipes import POSITION_RECIPES, Recipe, recipe_named
 from firstpath.pipeline.locate import locate
 
 

@@ -16,12 +16,12 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, Jou
 from optuna.trial import FrozenTrial, TrialState
 
 from firstpath.core.errors import FirstpathError
-from firstpath.learn.architectures.digest import digest
-from firstpath.learn.architectures.recipes import Recipe, recipe_named
-from firstpath.learn.architectures.train import Problem, pose_problem
 from firstpath.learn.data import TrainingData
 from firstpath.learn.result import Trained
 from firstpath.models.file import ModelFile, read_model_file
+from firstpath.papers.architectures.digest import digest
+from firstpath.papers.architectures.recipes import Recipe, recipe_named
+from firstpath.papers.architectures.train import Problem, pose_problem
 from firstpath.parallel.map import parallel_map
 
 _ENDED = (TrialState.COMPLETE, TrialState.PRUNED)

@@ -3,8 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,8 +13,8 @@ from torch import Tensor, nn, optim
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array
-from firstpath.learn.architectures.kernels import Nadam
-from firstpath.learn.architectures.recipes import Recipe
+from firstpath.papers.architectures.kernels import Nadam
+from firstpath.papers.architectures.recipes import Recipe
 
 EpochHook = Callable[[int, float], None]  # called with each finished epoch, from 1, and its held-out error in metres
 
@@ -73,21 +72,6 @@ class History:
     loss: list[float]  # on the training windows, with dropout on
     held_out_error: list[float]  # m, mean distance
     cpu_seconds: float  # without the held-out scoring after each epoch
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Run on one thread with PyTorch's generator seeded, which layers draw from; restore both afterwards."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # these networks are too small to gain from more, and results stay repeatable
-    torch.set_flush_denormal(True)  # fading gradients otherwise slow a recurrent layer severalfold
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)
 
 
 def loss_function(name: str, lowest: Tensor) -> Callable[[Tensor, Tensor], Tensor]:

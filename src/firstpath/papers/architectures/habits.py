@@ -9,7 +9,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from firstpath.learn.architectures.loop import Examples, Network, misses
+from firstpath.papers.architectures.loop import Examples, Network, misses
 
 MAX_PLACES = 2048
 _FOLDS = 8  # stretches of the training data; while settings are chosen, each is drawn only toward the others

@@ -9,16 +9,17 @@ from torch import nn
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array, Ranges, Site
-from firstpath.learn.architectures import networks
-from firstpath.learn.architectures.geometry import Encoder, GeometricLstm, Trilateration
-from firstpath.learn.architectures.habits import with_habits
-from firstpath.learn.architectures.kernels import Lstm
-from firstpath.learn.architectures.loop import EpochHook, Examples, History, Network, fit, ignore_epoch, misses, seeded
-from firstpath.learn.architectures.recipes import Recipe
 from firstpath.learn.export import to_onnx
+from firstpath.learn.seeding import seeded
 from firstpath.models.file import ModelFile
 from firstpath.models.position import KIND, anchors_needed, typical_misfit
 from firstpath.models.windows import link_codes, range_table, usual_gap, whole_windows
+from firstpath.papers.architectures import networks
+from firstpath.papers.architectures.geometry import Encoder, GeometricLstm, Trilateration
+from firstpath.papers.architectures.habits import with_habits
+from firstpath.papers.architectures.kernels import Lstm
+from firstpath.papers.architectures.loop import EpochHook, Examples, History, Network, fit, ignore_epoch, misses
+from firstpath.papers.architectures.recipes import Recipe
 
 MAX_NETWORK_ANCHORS = 64  # each is an input of the network
 GEOMETRIC = "geometric-lstm"

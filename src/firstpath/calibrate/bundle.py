@@ -12,8 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from firstpath.core.types import Array, Ranges
-from firstpath.estimate.algebra import (
+from firstpath.core.algebra import (
     ZERO,
     Symmetric,
     Vector,
@@ -30,6 +29,7 @@ from firstpath.estimate.algebra import (
     times,
     vector,
 )
+from firstpath.core.types import Array, Ranges
 
 SHORT_SPOT, LONG_SPOT = 0.25, 1.0  # s; a spot ends after the first if an anchor answers again, else after the second
 MAX_SPEED = 4.0  # m/s; fixes that move faster within a spot have jumped, and do not say how the tag moved

@@ -1,0 +1,1 @@
+"""Judging and fitting the anchors themselves: bundle adjustment, misplaced anchors and surveys."""
