@@ -7,6 +7,7 @@ _EXTRAS = {
     "train": ("torch", "onnx", "optuna"),
     "live": ("serial", "paho", "starlette", "uvicorn", "websockets", "prometheus_client"),
     "cluster": ("distributed",),
+    "mavlink": ("pymavlink",),
     "mcap": ("mcap", "mcap_ros2"),
 }
 

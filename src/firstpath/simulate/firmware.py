@@ -50,7 +50,7 @@ class Firmware:
         if radio.flutter:
             values += radio.flutter * self._flutter.at(moment, ranges.anchor)
         if radio.detours:
-            place = np.column_stack([ranges.true_range, moment[:, 1:]])
+            place = np.column_stack([np.asarray(ranges.true_range), moment[:, 1:]])
             length = 0.3 * (20 / 0.3) ** ndtr(self._detour_sizes.at(place, ranges.anchor)) ** 2
             values += length * (self._detours.at(place, ranges.anchor) < ndtri(radio.detours))
 

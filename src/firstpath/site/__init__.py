@@ -1,0 +1,1 @@
+"""The site file, and the floors and zones that it describes."""
