@@ -9,7 +9,8 @@ from firstpath.deploy.plan import plan
 from firstpath.formats.read import read_anchors
 from firstpath.formats.write import write_anchors
 from firstpath.pipeline.locate import locate
-from firstpath.simulate.scenario import Scenario, Wall, build_scenario
+from firstpath.simulate.scenario import Scenario, build_scenario
+from firstpath.site.schema import Wall
 
 
 def site_at(*positions):

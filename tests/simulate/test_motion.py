@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from firstpath.simulate.motion import Routes
-from firstpath.simulate.scenario import Tag, load_scenario
+from firstpath.simulate.scenario import load_scenario
 from firstpath.simulate.walls import blocked, wall_table
+from firstpath.site.schema import Tag
 
 AREA = np.array([[0.0, 0.0], [20.0, 12.0]])
 SQUARE = [(0, 0), (10, 0), (10, 10), (0, 10), (0, 0)]

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from firstpath.core.errors import FirstpathError
-from firstpath.simulate import scenario as schema
 from firstpath.simulate.run import simulate
 from firstpath.simulate.scenario import load_scenario
+from firstpath.site import schema
 
 GOOD = """duration = 2
 [[anchors]]
@@ -36,7 +36,7 @@ def load(tmp_path):
         ("duraton = 3\n" + GOOD, "duraton: unknown key; did you mean duration?"),
         (GOOD.replace("position = [5", "pos1tion = [5"), "anchors[2].pos1tion: unknown key; did you mean position?"),
         (GOOD + "people = 3", "tags[1].people: unknown key; it belongs at the top of the file"),
-        (GOOD + "zzz = 3", "tags[1].zzz: unknown key; the keys here are id, motion"),
+        (GOOD + "zzz = 3", "tags[1].zzz: unknown key; the keys here are id, name"),
         (GOOD + "speed = -1", "tags[1].speed: should be greater than"),
         (GOOD + "speed = true", "tags[1].speed: should be a number"),
         (GOOD + 'motion = "hover"', "tags[1].motion: should be 'still', 'walking'"),
@@ -84,11 +84,11 @@ def test_missing_parts_are_named(load):
 
 def test_the_manual_lists_every_key_and_its_example_runs(load):
     page = DOCS.read_text()
-    sections = (schema.Scenario, schema.Wall, schema.Anchor, schema.Tag, schema.Clutter, schema.Radio)
+    sections = [section for section in vars(schema).values() if type(section) is type(schema.SiteKeys)]
     assert [
         key for section in sections for key in section.model_fields if not re.search(rf"[`\[]{key}[`\]]", page)
     ] == []
-    assert len(simulate(load(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])).ranges) > 1000
+    assert len(simulate(load(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[1])).ranges) > 1000
 
 
 def test_the_manuals_python_example_runs(capsys):

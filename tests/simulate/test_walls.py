@@ -7,8 +7,9 @@ from scipy.special import fresnel
 
 from firstpath.simulate.links import expected_links
 from firstpath.simulate.receiver import SENSITIVITY
-from firstpath.simulate.scenario import Scenario, Wall, load_scenario
+from firstpath.simulate.scenario import Scenario, load_scenario
 from firstpath.simulate.walls import BENDS, trace, wall_table
+from firstpath.site.schema import Wall
 
 WAVELENGTH = 0.075
 OFFICE = load_scenario("office")

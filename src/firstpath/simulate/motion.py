@@ -9,8 +9,9 @@ import numpy as np
 from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array
 from firstpath.simulate.fields import Field
-from firstpath.simulate.scenario import MAX_WAYPOINTS, Tag
+from firstpath.simulate.scenario import MAX_WAYPOINTS
 from firstpath.simulate.walls import blocked
+from firstpath.site.schema import Tag
 
 _ELBOW_ROOM = 0.3  # m that a wanderer keeps from walls
 _LONGEST_WANDER = 2000  # waypoints; then it retraces its steps

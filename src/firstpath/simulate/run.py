@@ -15,7 +15,8 @@ from firstpath.parallel.map import parallel_map
 from firstpath.simulate.firmware import Firmware
 from firstpath.simulate.links import Polls, World, crowd_loss
 from firstpath.simulate.motion import Routes
-from firstpath.simulate.scenario import Scenario, Tag, load_scenario
+from firstpath.simulate.scenario import Scenario, load_scenario
+from firstpath.site.schema import Tag
 
 BLOCK_RANGES = 8192
 _WORTH_PROCESSES = 400_000  # ranges, a CIR counting as four; fewer are done before workers have started

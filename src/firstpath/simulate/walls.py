@@ -9,7 +9,7 @@ import numpy as np
 
 from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array
-from firstpath.simulate.scenario import Wall
+from firstpath.site.schema import Wall
 
 # Relative permittivity, loss in dB/m and usual thickness: round figures for 4 to 6.5 GHz.
 MATERIALS = {
