@@ -20,6 +20,8 @@ from firstpath.formats.text import IsHeader, delimited_table, first_lines, json_
 from firstpath.formats.times import Times
 
 _ID_LIMITS = {"tag": ("tags", MAX_TAGS), "anchor": ("anchors", MAX_ANCHORS), "status": ("kinds of status", 100)}
+_ID_LIMITS |= {"reference": _ID_LIMITS["anchor"], "floor": ("floors", MAX_ANCHORS), "body": ("bodies", MAX_TAGS)}
+_ID_LIMITS |= dict.fromkeys(["sender", "receiver"], ("nodes", MAX_TAGS))
 _NOT_TABLES = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "this is a workbook or an archive: save the table as CSV",
     (b"\x1f\x8b",): "this file is compressed: unpack it first",

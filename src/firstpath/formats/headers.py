@@ -1,5 +1,6 @@
 """What a column's name means: its role and its unit."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,11 @@ LENGTH_UNITS |= {"centimetres": 100.0, "centimeters": 100.0, "millimetres": 1000
 TIME_UNITS = dict.fromkeys(["s", "sec", "secs", "seconds", "utc"], 1.0) | {"min": 1 / 60, "days": 1 / 86400}
 TIME_UNITS |= dict.fromkeys(["ms", "msec", "millis", "milliseconds"], 1e3)
 TIME_UNITS |= dict.fromkeys(["us", "usec", "micros", "microseconds"], 1e6) | {"ns": 1e9, "nanoseconds": 1e9}
+_DEGREE = 180 / math.pi
+ANGLE_UNITS = {"rad": 1.0, "radians": 1.0, "deg": _DEGREE, "degrees": _DEGREE}
+RATE_UNITS = ANGLE_UNITS | {"rads": 1.0, "radps": 1.0, "degs": _DEGREE, "dps": _DEGREE, "degps": _DEGREE}
+FORCE_UNITS = {"ms2": 1.0, "mps2": 1.0, "g": 1 / 9.80665, "mg": 1000 / 9.80665}
+SPEED_UNITS = {"ms": 1.0, "mps": 1.0, "cms": 100.0, "mms": 1000.0, "kmh": 3.6}
 
 Roles = Mapping[str, str]  # each role's spellings, best first, in lower case and without punctuation
 
@@ -28,9 +34,21 @@ _AXES = {"x": f"{_AXES['x']} east easting", "y": f"{_AXES['y']} north northing",
 ANCHOR_ROLES: Roles = {"anchor": f"{_ANCHOR} id name address label"} | {
     axis: f"{spellings} anchor{axis}" for axis, spellings in _AXES.items()
 }
-TRUTH_ROLES: Roles = {"time": _TIME, "tag": _TAG} | _AXES
+BODY_ROLES: Roles = {"body": "body bodyid", "tag": _TAG} | _AXES
+TRUTH_ROLES: Roles = {"time": _TIME, "tag": f"{_TAG} body"} | _AXES | {"yaw": "yaw"}
+TRUTH_ROLES = dict(TRUTH_ROLES) | {f"q{axis}": f"q{axis} orientation{axis} quat{axis}" for axis in "xyzw"}
+ANGLES = ("yaw", "yaw_sd", "roll", "pitch")
+IMU_ROLES: Roles = (
+    {"time": _TIME, "tag": f"{_TAG} body"}
+    | {f"a{axis}": f"a{axis} acc{axis} accel{axis}" for axis in "xyz"}
+    | {f"g{axis}": f"g{axis} gyro{axis} gyr{axis}" for axis in "xyz"}
+)
+ODOMETRY_ROLES: Roles = {"time": _TIME, "tag": f"{_TAG} body", "speed": "speed", "yaw_rate": "yawrate"}
+ARRIVAL_ROLES: Roles = {"time": _TIME} | {name: name for name in ("sender", "receiver", "received", "sent")}
 FIX_NUMBERS = ("vx", "vy", "vz", "cov_xx", "cov_xy", "cov_yy", "cov_zz", "anchors", "residual")
-FIX_ROLES: Roles = dict(TRUTH_ROLES) | {name: name.replace("_", "") for name in (*FIX_NUMBERS, "status")}
+FIX_ROLES: Roles = dict(TRUTH_ROLES) | {
+    name: name.replace("_", "") for name in (*FIX_NUMBERS, *ANGLES, "status", "floor")
+}
 RANGE_ROLES: Roles = {
     "time": _TIME,
     "tag": f"{_TAG} initiator from fromid",
@@ -43,8 +61,15 @@ RANGE_ROLES: Roles = {
     "first_path": "firstpath firstpathindex fpindex fpidx",
     "true_range": "truerange truedistance gtrange groundtruthrange",
     "nlos": "nlos",
+    "reference": "reference",
+    "difference": "difference",
+    "predicted_error": "predictederror",
+    "error_sd": "errorsd",
 }
 _UNITS = dict.fromkeys(["x", "y", "z", "range", "true_range"], LENGTH_UNITS) | {"time": TIME_UNITS}
+_UNITS |= dict.fromkeys(["difference", "predicted_error", "error_sd"], LENGTH_UNITS)
+_UNITS |= dict.fromkeys(ANGLES, ANGLE_UNITS) | dict.fromkeys(["gx", "gy", "gz", "yaw_rate"], RATE_UNITS)
+_UNITS |= dict.fromkeys(["ax", "ay", "az"], FORCE_UNITS) | {"speed": SPEED_UNITS}
 _UNITS |= {"rx_power": {"dbm": 1.0}, "fp_power": {"dbm": 1.0}}
 
 

@@ -1,6 +1,6 @@
 """Fixes as poses for robotics tools: TUM for evo, and MCAP with ROS 2 messages for Foxglove.
 
-Ranges give no heading, so the orientation is the identity. Lost fixes are left out.
+A tag with no heading gets the identity as its orientation. Lost fixes are left out.
 """
 
 import re
@@ -10,8 +10,11 @@ import numpy as np
 
 from firstpath.core.errors import FirstpathError, require_extra
 from firstpath.core.types import Array, Fixes
+from firstpath.formats.rotations import quaternions_of
 
 UNKNOWN_VARIANCE = 1e6  # how ROS marks a quantity that was not measured
+# Fixes state no deviation for these, and a fusing filter would take a variance of 0 for certainty.
+GIVEN_HEIGHT_SD, TILT_SD = 0.1, 0.05  # m, rad
 
 _POSE = "geometry_msgs/msg/PoseWithCovarianceStamped"
 _DEFINITION = f"\n{'=' * 80}\nMSG: ".join(
@@ -57,7 +60,11 @@ class TumWriter:
             raise FirstpathError("a TUM file holds one tag, and these ranges have several: write .csv or .mcap")
         fixes = _located(fixes)
         rows = np.column_stack([fixes.time, np.nan_to_num(fixes.position)]).tolist()
-        self._file.write("".join([f"{time!r} {x!r} {y!r} {z!r} 0 0 0 1\n" for time, x, y, z in rows]).encode())
+        turns = ["0 0 0 1"] * len(rows)
+        if fixes.yaw is not None:
+            turns = [" ".join(map(repr, turn)) for turn in quaternions_of(fixes).tolist()]
+        lines = [f"{time!r} {x!r} {y!r} {z!r} {turn}\n" for (time, x, y, z), turn in zip(rows, turns, strict=True)]
+        self._file.write("".join(lines).encode())
 
     def close(self) -> None:
         self._file.flush()
@@ -100,8 +107,12 @@ def _messages(fixes: Fixes, stamps: Array) -> Array:
     messages = np.zeros(len(fixes), _MESSAGE)
     messages["encapsulation"], messages["frame_length"], messages["frame"] = b"\0\1\0\0", 4, b"map"
     messages["sec"], messages["nanosec"] = np.divmod(stamps, 10**9)
-    messages["position"], messages["orientation"] = np.nan_to_num(fixes.position), (0, 0, 0, 1)
+    messages["position"], messages["orientation"] = np.nan_to_num(fixes.position), quaternions_of(fixes)
     known = np.where(np.isnan(fixes.covariance), [UNKNOWN_VARIANCE, 0, *[UNKNOWN_VARIANCE] * 2], fixes.covariance)
+    known[known[:, 3] <= 0, 3] = GIVEN_HEIGHT_SD**2
     messages["covariance"][:, [0, 1, 6, 7, 14]] = known[:, [0, 1, 1, 2, 3]]
-    messages["covariance"][:, [21, 28, 35]] = UNKNOWN_VARIANCE
+    deviations = {21: fixes.roll, 28: fixes.pitch, 35: fixes.yaw_sd}
+    for index, column in deviations.items():
+        variance = np.nan if column is None else column**2 if index == 35 else 0 * column + TILT_SD**2
+        messages["covariance"][:, index] = np.maximum(np.nan_to_num(variance, nan=UNKNOWN_VARIANCE), 1e-12)
     return messages

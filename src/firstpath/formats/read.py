@@ -14,12 +14,27 @@ import numpy as np
 from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_ANCHORS, MAX_CIR_TAPS
 from firstpath.core.tracks import group_rows
-from firstpath.core.types import Array, Fixes, Ranges, Recording, Site, Status, Track
+from firstpath.core.types import (
+    Array,
+    Arrivals,
+    Bodies,
+    Fixes,
+    Imu,
+    Mount,
+    Odometry,
+    Ranges,
+    Recording,
+    Site,
+    Status,
+    Track,
+    encode_ids,
+)
 from firstpath.formats import headers
 from firstpath.formats.cells import Ids
 from firstpath.formats.clock import undo_resets
 from firstpath.formats.columns import Parsed, naming, open_source, parse
 from firstpath.formats.headers import Column, Roles, find_columns
+from firstpath.formats.rotations import angles_of
 from firstpath.formats.sources import Table, local_file, read_head
 
 MAX_COORDINATE = 1e8  # m; UTM northings reach 1e7
@@ -122,7 +137,60 @@ def read_truth(source: object, skipped: Counter[str] | None = None) -> Track:
             raise FirstpathError("there is no column time, which a tag with several positions needs")
         if skipped is not None:
             skipped.update(table.skips.named())
-        return Track(table.values.get("time", np.zeros(len(tag))), tag, table.numbers("x", "y", "z"), tags)
+        time, position = table.values.get("time", np.zeros(len(tag))), table.numbers("x", "y", "z")
+        return Track(time, tag, position, tags, _angles(table).get("yaw"))
+
+
+def _angles(table: Parsed) -> dict[str, Array]:
+    angles = angles_of(table.numbers("qx", "qy", "qz", "qw")) if "qw" in table.values else {}
+    angles |= {name: table.values[name] for name in headers.ANGLES if name in table.values}
+    return {name: column for name, column in angles.items() if np.isfinite(column).any()}
+
+
+def _sensor(source: object, what: str, roles: Roles, skipped: Counter[str] | None) -> Parsed:
+    needed = [role for role in roles if role != "tag"]
+    with naming(source, what):
+        source = _name_array(source, [",".join(needed), ",".join(roles)]) if _is_plain_array(source) else source
+        table = parse(*_open(source, roles, needed), needed)
+    if skipped is not None:
+        skipped.update(table.skips.named())
+    return table
+
+
+def read_imu(source: object, skipped: Counter[str] | None = None) -> Imu:
+    """Specific force and angular rate, in the source's order. Adds rows left out to `skipped`."""
+    if isinstance(source, Imu):
+        return source
+    table = _sensor(source, "IMU", headers.IMU_ROLES, skipped)
+    tag, tags = table.tags()
+    return Imu(table.values["time"], tag, table.numbers("ax", "ay", "az"), table.numbers("gx", "gy", "gz"), tags)
+
+
+def read_odometry(source: object, skipped: Counter[str] | None = None) -> Odometry:
+    """Forward speed and yaw rate, in the source's order. Adds rows left out to `skipped`."""
+    if isinstance(source, Odometry):
+        return source
+    table = _sensor(source, "odometry", headers.ODOMETRY_ROLES, skipped)
+    tag, tags = table.tags()
+    return Odometry(table.values["time"], tag, table.values["speed"], table.values["yaw_rate"], tags)
+
+
+def read_bodies(source: object) -> Bodies:
+    """Each tag's body, and its antenna in that body's frame. With no z column, z is 0."""
+    if isinstance(source, Mapping) and all(isinstance(mount, Mount) for mount in source.values()):
+        return source
+    with naming(source, "bodies"):
+        needed = ["body", "tag", "x", "y"]
+        table = parse(*_open(source, headers.BODY_ROLES, needed), needed, strict=["z"])
+        if table.skips.counts:
+            raise FirstpathError(f"cannot read every mount: {next(iter(table.skips.named()))}")
+        (tag, tags), places = table.tags(), np.nan_to_num(table.numbers("x", "y", "z")).tolist()
+        mounts: dict[str, Mount] = {}
+        for code, body, (x, y, z) in zip(tag, table.values["body"], places, strict=True):
+            mount = Mount(table.ids["body"][body], (x, y, z))
+            if mounts.setdefault(tags[code], mount) != mount:
+                raise FirstpathError(f"tag {tags[code]} is listed twice, with different mounts")
+        return mounts
 
 
 def read_fixes(source: object, skipped: Counter[str] | None = None) -> Fixes:
@@ -141,13 +209,31 @@ def read_fixes(source: object, skipped: Counter[str] | None = None) -> Fixes:
     position[status == Status.LOST] = np.nan
     tag, tags = table.tags()
     anchors = np.nan_to_num(others[:, 7]).clip(0, MAX_ANCHORS).astype(np.int32)
-    return Fixes(
-        table.values["time"], tag, position, others[:, :3], others[:, 3:7], anchors, others[:, 8], status, tags
-    )
+    optional: dict[str, Any] = _angles(table)
+    if "floor" in table.values:
+        optional["floor"] = np.array([*table.ids["floor"], ""])[table.values["floor"]]
+    time, velocity, covariance = table.values["time"], others[:, :3], others[:, 3:7]
+    return Fixes(time, tag, position, velocity, covariance, anchors, others[:, 8], status, tags, **optional)
 
 
 def is_long_header(names: list[str], below: Sequence[str] = ()) -> bool:
-    return find_columns(names, headers.RANGE_ROLES).keys() >= {"anchor", "range"}
+    roles = find_columns(names, headers.RANGE_ROLES).keys()
+    return roles >= {"anchor", "range"} or roles >= {"anchor", "reference", "difference"}
+
+
+def _is_arrivals_header(names: list[str]) -> bool:
+    return find_columns(names, headers.ARRIVAL_ROLES).keys() >= {"time", "sender", "receiver", "received"}
+
+
+def _read_arrivals(table: Table) -> Recording:
+    parsed = parse(table, find_columns(table.names, headers.ARRIVAL_ROLES), ["sender", "receiver", "received"])
+    columns = [parsed.values[role] for role in ("time", "sender", "receiver", "received")]
+    time, sender, receiver, received = columns
+    arrivals = Arrivals(
+        time, sender, receiver, received, parsed.numbers("sent")[:, 0], parsed.ids["sender"], parsed.ids["receiver"]
+    )
+    none = Ranges(time[:0], sender[:0], sender[:0], time[:0], (), ())
+    return Recording(none, skipped=parsed.skips.named(), arrivals=arrivals)
 
 
 def _is_other_header(names: list[str], below: list[str]) -> bool:
@@ -181,7 +267,13 @@ def read_ranges(
         raise FirstpathError(f"the units must be m, cm or mm, not {units!r}")
     with naming(source, "ranges"):
         source = _name_ranges(source) if _is_plain_array(source) else source
-        table = None if format else open_source(source, is_long_header)
+        table = (
+            None
+            if format
+            else open_source(source, lambda names, _: is_long_header(names) or _is_arrivals_header(names))
+        )
+        if table is not None and _is_arrivals_header(table.names):
+            return _read_arrivals(table)
         if table is not None and is_long_header(table.names):
             return _read_long(table, units, rate)
         if isinstance(source, str | PathLike):
@@ -216,14 +308,25 @@ def _in_units(column: Column, units: str | None) -> Column:
 
 def _read_long(table: Table, units: str | None, rate: float | None) -> Recording:
     columns = find_columns(table.names, headers.RANGE_ROLES)
-    columns["range"] = _in_units(columns["range"], units)
-    if "true_range" in columns and not columns["true_range"].per_unit:
+    columns |= {role: _in_units(columns[role], units) for role in ("range", "difference") if role in columns}
+    if "reference" not in columns:
+        columns.pop("difference", None)
+    if "true_range" in columns and "range" in columns and not columns["true_range"].per_unit:
         columns["true_range"] = replace(columns["true_range"], per_unit=columns["range"].per_unit)
     taps = {} if "cir" in columns else {f"tap {index}": Column(index) for index in headers.tap_columns(table.names)}
     if len(taps) > MAX_CIR_TAPS:
         raise FirstpathError(f"a CIR has {len(taps):,} taps; the limit is {MAX_CIR_TAPS:,}")
-    parsed = parse(table, columns | taps, ["anchor", "range"])
-    values = parsed.values
+    measured = [role for role in ("range", "difference") if role in columns]
+    parsed = parse(table, columns | taps, ["anchor", *measured[: len(measured) == 1]])
+    values, anchors, reference = parsed.values, parsed.ids["anchor"], parsed.values.pop("reference", None)
+    if "difference" in values:
+        assert reference is not None
+        difference = values.pop("difference")
+        values["range"] = np.where(reference >= 0, difference, values.get("range", np.nan))
+        codes, anchors = encode_ids([*anchors, *parsed.ids["reference"]])
+        reference = np.append(codes[len(parsed.ids["anchor"]) :], np.int32(-1))[reference]
+    else:
+        reference = None
     if taps:
         values["cir"] = np.stack([values.pop(tap) for tap in taps], axis=1, dtype=np.float32)
     tag, tags = parsed.tags()
@@ -232,8 +335,12 @@ def _read_long(table: Table, units: str | None, rate: float | None) -> Recording
     optional = {role: values[role] for role in values.keys() - {"time", "tag", "anchor", "range"}}
     optional = {role: column for role, column in optional.items() if not np.isnan(column).all()}
     time = undo_resets(time, tag, anchor, distance)
-    ranges = Ranges(time, tag, anchor, distance, tags, parsed.ids["anchor"], **optional)
-    return Recording(ranges, skipped=parsed.skips.named(), rows=parsed.rows)
+    ranges = Ranges(time, tag, anchor, distance, tags, anchors, reference=reference, **optional)
+    skipped, kept = parsed.skips.named(), np.isfinite(distance)
+    if not kept.all():
+        skipped["neither a range nor a difference with its reference"] = int((~kept).sum())
+        return Recording(ranges.take(kept), skipped=skipped, rows=parsed.rows[kept])
+    return Recording(ranges, skipped=skipped, rows=parsed.rows)
 
 
 def _count_rounds(tag: Array, anchor: Array) -> Array:

@@ -17,12 +17,13 @@ import pyarrow.csv
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.files import PathLike, atomic_path
-from firstpath.core.types import Array, Fixes, Ranges, Recording, Site, Status, Track
+from firstpath.core.types import Array, Arrivals, Bodies, Fixes, Imu, Odometry, Ranges, Recording, Site, Status, Track
 from firstpath.formats.arrays import is_list, is_text, list_array, text_array, to_arrow
 from firstpath.formats.formulas import guard
 from firstpath.formats.poses import McapWriter, TumWriter
 
 BLOCK_CELLS = 1_000_000  # formatted at a time, which bounds memory
+_OPTIONAL_FIX_COLUMNS = ("yaw", "yaw_sd", "roll", "pitch", "floor")
 
 
 def fixes_table(fixes: Fixes) -> pa.Table:
@@ -33,18 +34,52 @@ def fixes_table(fixes: Fixes) -> pa.Table:
         | dict(zip(names, numbers, strict=True))
         | {"anchors": fixes.anchors, "residual": fixes.residual}
         | {"status": _named(fixes.status, [status.name.lower() for status in Status])}
+        | {name: column for name, column in fixes.columns().items() if name in _OPTIONAL_FIX_COLUMNS}
     )
 
 
-def ranges_table(ranges: Ranges) -> pa.Table:
-    ids = {"tag": _named(ranges.tag, ranges.tags), "anchor": _named(ranges.anchor, ranges.anchors)}
-    return _table(ranges.columns() | ids)
+def ranges_table(ranges: Ranges, only_differences: bool = False) -> pa.Table:
+    """With references, a row fills either `range` or `reference` and `difference`. The flag leaves `range` out."""
+    columns = {
+        "time": ranges.time,
+        "tag": _named(ranges.tag, ranges.tags),
+        "anchor": _named(ranges.anchor, ranges.anchors),
+    }
+    columns |= {} if only_differences else {"range": ranges.range}
+    if ranges.reference is not None:
+        plain = ranges.reference < 0
+        columns |= {} if only_differences else {"range": np.where(plain, ranges.range, np.nan)}
+        columns["reference"] = _named(ranges.reference + 1, ("", *ranges.anchors))
+        columns["difference"] = np.where(plain, np.nan, ranges.range)
+    return _table(
+        columns | {name: value for name, value in ranges.columns().items() if name not in (*columns, "range")}
+    )
+
+
+def arrivals_table(arrivals: Arrivals) -> pa.Table:
+    """Ticks are whole numbers, which CSV would otherwise show with an exponent."""
+    ids = {
+        "sender": _named(arrivals.sender, arrivals.senders),
+        "receiver": _named(arrivals.receiver, arrivals.receivers),
+    }
+    ticks = {name: to_arrow(np.rint(getattr(arrivals, name))).cast(pa.int64()) for name in ("sent", "received")}
+    return _table({"time": arrivals.time} | ids | ticks)
+
+
+def imu_table(imu: Imu) -> pa.Table:
+    readings = zip(("ax", "ay", "az", "gx", "gy", "gz"), (*imu.force.T, *imu.rate.T), strict=True)
+    return _table({"time": imu.time, "tag": _named(imu.tag, imu.tags)} | dict(readings))
+
+
+def odometry_table(odometry: Odometry) -> pa.Table:
+    return _table(odometry.columns() | {"tag": _named(odometry.tag, odometry.tags)})
 
 
 def track_table(track: Track) -> pa.Table:
     axes = "xy" if len(track) and np.isnan(track.position[:, 2]).all() else "xyz"
     positions = dict(zip(axes, track.position.T, strict=False))
-    return _table({"time": track.time, "tag": _named(track.tag, track.tags)} | positions)
+    yaw = {} if track.yaw is None else {"yaw": track.yaw}
+    return _table({"time": track.time, "tag": _named(track.tag, track.tags)} | positions | yaw)
 
 
 def _named(codes: Array, ids: Sequence[str]) -> pa.Array:
@@ -205,21 +240,44 @@ def write_ranges(path: PathLike, ranges: Ranges) -> None:
 
 def _write_ranges(path: PathLike, ranges: Ranges, extra: Mapping[str, Array]) -> None:
     step = BLOCK_CELLS // (4 + (0 if ranges.cir is None else ranges.cir.shape[1]))
+    only_differences = ranges.reference is not None and bool((ranges.reference >= 0).all())
     with open_table(path) as writer:
         for start in range(0, max(len(ranges), 1), step):
             rows = slice(start, start + step)
-            writer.write(_extend(ranges_table(ranges.take(rows)), {name: extra[name][rows] for name in extra}))
+            table = ranges_table(ranges.take(rows), only_differences)
+            writer.write(_extend(table, {name: extra[name][rows] for name in extra}))
+
+
+def _write(path: PathLike, table: pa.Table) -> None:
+    with open_table(path) as writer:
+        writer.write(table)
 
 
 def write_truth(path: PathLike, track: Track) -> None:
-    with open_table(path) as writer:
-        writer.write(track_table(track))
+    _write(path, track_table(track))
+
+
+def write_arrivals(path: PathLike, arrivals: Arrivals) -> None:
+    _write(path, arrivals_table(arrivals))
+
+
+def write_imu(path: PathLike, imu: Imu) -> None:
+    _write(path, imu_table(imu))
+
+
+def write_odometry(path: PathLike, odometry: Odometry) -> None:
+    _write(path, odometry_table(odometry))
+
+
+def write_bodies(path: PathLike, bodies: Bodies) -> None:
+    ids = {"body": text_array([mount.body for mount in bodies.values()]), "tag": text_array(list(bodies))}
+    places = np.array([mount.at for mount in bodies.values()], np.float64).reshape(-1, 3)
+    _write(path, _table(ids | dict(zip("xyz", places.T, strict=True))))
 
 
 def write_anchors(path: PathLike, site: Site, extra_columns: Mapping[str, Array] | None = None) -> None:
     positions = dict(zip("xyz" if site.has_heights else "xy", site.positions.T, strict=False))
-    with open_table(path) as writer:
-        writer.write(_table({"anchor": text_array(site.anchors)} | positions | dict(extra_columns or {})))
+    _write(path, _table({"anchor": text_array(site.anchors)} | positions | dict(extra_columns or {})))
 
 
 def _extend(table: pa.Table, columns: Mapping[str, Array]) -> pa.Table:
