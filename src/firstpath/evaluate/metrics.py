@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.text import listing
-from firstpath.core.tracks import group_rows, positions_at
-from firstpath.core.types import UNNAMED_TAG, Array, Fixes, Ranges, Site, Status, Track, index_ids
+from firstpath.core.tracks import group_rows
+from firstpath.core.types import Array, Fixes, Ranges, Rows, Site, Status, Track, index_ids
+from firstpath.evaluate.pairing import is_lone_pair, true_positions, true_yaws, why_unpaired
 
 CHI_SQUARE_95 = -2 * np.log(0.05)  # with two degrees of freedom
 ANSWER_WITHIN = 0.25  # s; a range with a fix this close in time was answered
+RELATIVE_SPAN = 1.0  # s over which relative errors are taken
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of errors in metres."""
+    """Of errors' sizes."""
 
     mean: float
     rmse: float
@@ -28,10 +29,14 @@ class Statistics:
 class Score:
     fixes: int  # with a position, at times that the truth covers
     horizontal: Statistics | None  # None when there is no such fix
-    vertical: Statistics | None  # None also when either table has no heights
+    vertical: Statistics | None  # None also when either table has no heights, or the fixes' were given
     mean_by_second: float | None  # m; the horizontal mean with equal weight on each second of each tag
     availability: float | None  # share of the rounds with a position; given ranges, share of them that were answered
     coverage: float | None  # share of the fixes whose 95% ellipse holds the truth; None without covariances
+    relative: Statistics | None  # m, of the horizontal step over 1 s; in the body's frame if both tables have headings
+    heading: Statistics | None  # degrees; None unless both tables have headings
+    relative_heading: Statistics | None  # degrees, of the turn over 1 s
+    heading_coverage: float | None  # share of the headings within 1.96 times `yaw_sd` of the truth
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,18 @@ class Evaluation:
     tags: dict[str, Score]
     statuses: dict[str, int]  # of all fixes
     without_truth: int  # fixes at times that the truth does not cover
-    anchors: dict[str, AnchorResiduals]  # empty without ranges and a site
+    without_fixes: tuple[str, ...]  # tags that have truth but no position while it lasts
+    anchors: dict[str, AnchorResiduals]  # empty without ranges and a site; a difference is under "ANCHOR - REFERENCE"
+
+
+@dataclass(frozen=True, eq=False)
+class _Errors(Rows):
+    """Of each fix; NaN where unknown."""
+
+    position: Array  # (n, 3) m
+    step: Array  # (n,) m
+    yaw: Array  # (n,) rad
+    turn: Array  # (n,) rad
 
 
 def statistics(errors: Array) -> Statistics | None:
@@ -61,13 +77,6 @@ def statistics(errors: Array) -> Statistics | None:
         return None
     median, p95 = np.percentile(errors, [50, 95]).tolist()
     return Statistics(float(errors.mean()), float(np.sqrt(np.mean(errors**2))), median, p95, float(errors.max()))
-
-
-def true_positions(rows: Fixes | Ranges, truth: Track) -> Array:
-    """(n, 3) m, NaN where the truth does not say. A table without tags stands for the other's only tag."""
-    if rows.tags == (UNNAMED_TAG,) and len(truth.tags) == 1:
-        truth = replace(truth, tags=rows.tags)
-    return positions_at(truth, rows.time, rows.tag, rows.tags)
 
 
 def inside_ellipse(errors: Array, covariance: Array) -> Array:
@@ -86,7 +95,38 @@ def _range_errors(ranges: Ranges, site: Site, truth: Track, fixes: Fixes) -> Arr
         located = fixes.take(np.isfinite(fixes.position[:, 2]))
         heights = true_positions(ranges, Track(located.time, located.tag, located.position, located.tags))[:, 2]
         position[:, 2] = np.where(np.isnan(position[:, 2]), heights, position[:, 2])
-    return ranges.range - np.linalg.norm(position - site.positions[ranges.anchor], axis=1)
+    errors = ranges.range - np.linalg.norm(position - site.positions[ranges.anchor], axis=1)
+    if ranges.reference is not None:
+        errors += np.linalg.norm(position - site.positions[ranges.reference], axis=1) * (ranges.reference >= 0)
+    return errors
+
+
+def _errors(fixes: Fixes, true: Array, true_yaw: Array) -> _Errors:
+    """The relative pose error is (Q_i^-1 Q_j)^-1 (P_i^-1 P_j) in the plane, of poses P and true poses Q."""
+    position = fixes.position - true
+    position[_has_given_height(fixes), 2] = np.nan
+    yaw = np.angle(np.exp(1j * (true_yaw * np.nan if fixes.yaw is None else fixes.yaw - true_yaw)))
+    order = np.lexsort((fixes.time, fixes.tag))
+    keys = fixes.tag + 1j * fixes.time  # complex numbers sort by their real part first
+    later = order[np.searchsorted(keys[order], keys + 1j * (RELATIVE_SPAN - 1e-6)).clip(max=len(order) - 1)]
+    spans = (fixes.time[later] - fixes.time) / RELATIVE_SPAN
+    paired = (fixes.tag[later] == fixes.tag) & (np.abs(spans - 1.25) <= 0.25 + 1e-6)
+    ours, theirs = (
+        (path[later, 0] - path[:, 0]) + 1j * (path[later, 1] - path[:, 1]) for path in (fixes.position, true)
+    )
+    step = np.abs(ours * np.exp(-1j * np.nan_to_num(yaw)) - theirs)
+    turn = np.angle(np.exp(1j * (yaw[later] - yaw)))
+    return _Errors(position, np.where(paired, step, np.nan), yaw, np.where(paired, turn, np.nan))
+
+
+def _has_given_height(fixes: Fixes) -> Array:
+    """(n,) whether z has no variance, or never changes in a tag's several fixes."""
+    located = np.isfinite(fixes.position[:, 2])
+    tag, z = fixes.tag[located], fixes.position[located, 2]
+    any_z = np.zeros(len(fixes.tags))
+    any_z[tag] = z
+    counts, changes = (np.bincount(tag, weights, len(fixes.tags)) for weights in (None, np.abs(z - any_z[tag]) > 1e-9))
+    return (fixes.covariance[:, 3] == 0) | ((counts > 1) & (changes == 0))[fixes.tag]
 
 
 def evaluate(fixes: Fixes, truth: Track, ranges: Ranges | None = None, site: Site | None = None) -> Evaluation:
@@ -94,51 +134,51 @@ def evaluate(fixes: Fixes, truth: Track, ranges: Ranges | None = None, site: Sit
     true = true_positions(fixes, truth)
     covered = np.isfinite(true[:, 0])
     if not covered.any():
-        raise FirstpathError(_no_overlap(fixes, truth))
-    errors = fixes.position - true
+        raise FirstpathError(why_unpaired(fixes, truth))
+    errors = _errors(fixes, true, true_yaws(fixes, truth))
+    if ranges is not None and len(fixes.tags) == 1 and fixes.tags[0] not in ranges.tags:  # a body's, or renamed
+        ranges = replace(ranges, tag=np.zeros_like(ranges.tag), tags=fixes.tags)
     rounds = fixes if ranges is None else ranges
     wanted = covered if ranges is None else np.isfinite(true_positions(ranges, truth)[:, 0])
     answered = np.isfinite(fixes.position[:, 0]) if ranges is None else _answered(fixes, ranges)
     shares = {rounds.tags[code]: answered[rows][wanted[rows]] for code, rows in group_rows(rounds.tag)}
     tags = {
-        fixes.tags[code]: _score(fixes.take(rows), errors[rows], shares.get(fixes.tags[code], answered[:0]))
+        fixes.tags[code]: _score(fixes.take(rows), errors.take(rows), shares.get(fixes.tags[code], answered[:0]))
         for code, rows in group_rows(fixes.tag)
         if covered[rows].any()
     }
+    scored = {name for name, score in tags.items() if score.fixes}
+    true_tags = fixes.tags if is_lone_pair(fixes.tags, truth.tags) else truth.tags
     counts = np.bincount(fixes.status, minlength=len(Status))
     return Evaluation(
         overall=_score(fixes, errors, answered[wanted]),
         tags=tags,
         statuses={status.name.lower(): int(counts[status]) for status in Status},
         without_truth=int((~covered).sum()),
+        without_fixes=tuple(name for name in true_tags if name not in scored),
         anchors={} if ranges is None or site is None else _residuals(ranges, site, truth, fixes),
     )
 
 
-def _no_overlap(fixes: Fixes, truth: Track) -> str:
-    if not len(fixes) or not len(truth):
-        return "there are no fixes or no truth to compare"
-    lone = len(fixes.tags) == len(truth.tags) == 1 and UNNAMED_TAG in (*fixes.tags, *truth.tags)
-    if not lone and not set(fixes.tags) & set(truth.tags):
-        return f"the fixes are of the tags {listing(fixes.tags, 5)} but the truth is of {listing(truth.tags, 5)}"
-    spans = [f"from {rows.time.min():.1f} to {rows.time.max():.1f} s" for rows in (fixes, truth)]
-    return f"the truth covers none of the fixes: they run {spans[0]}, and the truth {spans[1]}"
-
-
-def _score(fixes: Fixes, errors: Array, answered: Array) -> Score:
-    scored = np.isfinite(errors[:, 0])
-    fixes, errors = fixes.take(scored), errors[scored]
-    distance = np.hypot(errors[:, 0], errors[:, 1])
+def _score(fixes: Fixes, errors: _Errors, answered: Array) -> Score:
+    scored = np.isfinite(errors.position[:, 0])
+    fixes, errors = fixes.take(scored), errors.take(scored)
+    distance = np.hypot(errors.position[:, 0], errors.position[:, 1])
+    margin = errors.yaw[:0] if fixes.yaw_sd is None else 1.96 * fixes.yaw_sd - np.abs(errors.yaw)
     second = np.unique(np.floor(fixes.time), return_inverse=True)[1] * len(fixes.tags) + fixes.tag
     group = np.unique(second, return_inverse=True)[1]
     has_ellipses = np.isfinite(fixes.covariance[:, 0]).any()
     return Score(
         fixes=len(fixes),
         horizontal=statistics(distance),
-        vertical=statistics(np.abs(errors[:, 2])),
+        vertical=statistics(np.abs(errors.position[:, 2])),
         mean_by_second=_mean(np.bincount(group, distance) / np.bincount(group)),
         availability=_mean(answered),
-        coverage=_mean(inside_ellipse(errors, fixes.covariance)) if has_ellipses else None,
+        coverage=_mean(inside_ellipse(errors.position, fixes.covariance)) if has_ellipses else None,
+        relative=statistics(errors.step),
+        heading=statistics(np.degrees(np.abs(errors.yaw))),
+        relative_heading=statistics(np.degrees(np.abs(errors.turn))),
+        heading_coverage=_mean(margin[np.isfinite(margin)] >= 0),
     )
 
 
@@ -149,8 +189,7 @@ def _mean(values: Array) -> float | None:
 def _answered(fixes: Fixes, ranges: Ranges) -> Array:
     located = fixes.take(np.isfinite(fixes.position[:, 0]))
     times = {code: np.sort(located.time[rows]) for code, rows in group_rows(located.tag)}
-    lone = len(fixes.tags) == len(ranges.tags) == 1
-    in_fixes = [0] if lone else index_ids(ranges.tags, fixes.tags).tolist()
+    in_fixes = index_ids(ranges.tags, fixes.tags).tolist()
     answered = np.zeros(len(ranges), bool)
     for code, rows in group_rows(ranges.tag):
         own, heard = times.get(in_fixes[code], np.empty(0)), ranges.time[rows]
@@ -158,16 +197,27 @@ def _answered(fixes: Fixes, ranges: Ranges) -> Array:
     return answered
 
 
-def _residuals(ranges: Ranges, site: Site, truth: Track, fixes: Fixes) -> dict[str, AnchorResiduals]:
-    """Of the ranges that `locate` would use, so that failure codes do not count and wrong units are refused."""
+def _usable(ranges: Ranges, site: Site) -> Ranges:
+    """The rows that `locate` would use, so that failure codes do not count and wrong units are refused."""
     from firstpath.pipeline.rounds import prepare  # loads Numba
 
-    ranges = prepare(ranges, site)[0]
+    if ranges.reference is None:
+        return prepare(ranges, site)[0]
+    in_site, plain = index_ids(ranges.anchors, site.anchors), ranges.reference < 0
+    pairs = replace(ranges, anchor=in_site[ranges.anchor], reference=in_site[ranges.reference], anchors=site.anchors)
+    pairs = pairs.take(~plain & (in_site[ranges.anchor] >= 0) & (in_site[ranges.reference] >= 0))
+    return Ranges.concatenate([pairs, _usable(replace(ranges.take(plain), reference=None), site)])
+
+
+def _residuals(ranges: Ranges, site: Site, truth: Track, fixes: Fixes) -> dict[str, AnchorResiduals]:
+    ranges = _usable(ranges, site)
     errors = _range_errors(ranges, site, truth, fixes)
     known = np.isfinite(errors)
-    errors, residuals = errors[known], {}
-    for code, rows in group_rows(ranges.anchor[known]):
+    errors, residuals, count = errors[known], {}, len(ranges.anchors)
+    links = ranges.anchor if ranges.reference is None else ranges.anchor + count * (ranges.reference + 1)
+    for link, rows in group_rows(links[known]):
         low, median, high = np.percentile(errors[rows], [5, 50, 95]).tolist()
         deviation = 1.4826 * float(np.median(np.abs(errors[rows] - median)))
-        residuals[ranges.anchors[code]] = AnchorResiduals(len(rows), median, deviation, low, high)
+        name = ranges.anchors[link % count] + f" - {ranges.anchors[link // count - 1]}" * (link >= count)
+        residuals[name] = AnchorResiduals(len(rows), median, deviation, low, high)
     return dict(sorted(residuals.items(), key=lambda item: (len(item[0]), item[0])))

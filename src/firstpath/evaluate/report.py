@@ -7,8 +7,9 @@ from firstpath.core.files import PathLike
 from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array, Fixes, Ranges, Site, Status, Track
 from firstpath.evaluate import summary
-from firstpath.evaluate.metrics import CHI_SQUARE_95, Evaluation, evaluate, true_positions
+from firstpath.evaluate.metrics import CHI_SQUARE_95, Evaluation, evaluate
 from firstpath.evaluate.page import Page
+from firstpath.evaluate.pairing import true_positions
 from firstpath.formats.figures import draw_floor, literal, new_figure
 
 MAX_POINTS = 30_000  # drawn on the map

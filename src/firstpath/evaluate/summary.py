@@ -1,8 +1,9 @@
 """An evaluation as rows of text, for the terminal and for the report."""
 
+from collections.abc import Sequence
 from dataclasses import astuple
 
-from firstpath.core.text import printable
+from firstpath.core.text import listing, printable
 from firstpath.evaluate.metrics import Evaluation, Score, Statistics
 
 MAX_ROWS = 50  # tags or anchors listed; JSON has them all
@@ -10,7 +11,7 @@ MAX_ROWS = 50  # tags or anchors listed; JSON has them all
 Rows = list[list[str]]  # the first is the header
 
 
-def _metres(values: Statistics | None) -> list[str]:
+def _figures(values: Statistics | None) -> list[str]:
     return ["-"] * 5 if values is None else [f"{value:.3f}" for value in astuple(values)]
 
 
@@ -20,15 +21,20 @@ def _percent(share: float | None) -> str:
 
 def _row(name: str, score: Score) -> list[str]:
     shares = [_percent(score.availability), _percent(score.coverage)]
-    return [name, f"{score.fixes:,}", *_metres(score.horizontal), *shares]
+    return [name, f"{score.fixes:,}", *_figures(score.horizontal), *shares]
 
 
 def error_rows(evaluation: Evaluation) -> Rows:
     overall = evaluation.overall
     rows = [["error (m)", "fixes", "mean", "RMSE", "median", "95th", "max", "available", "in 95% ellipse"]]
     rows.append(_row("horizontal", overall))
-    if overall.vertical is not None and overall.vertical.max > 1e-6:  # not a height that was given
-        rows.append(["vertical", "", *_metres(overall.vertical), "", ""])
+    others = [
+        ("vertical", overall.vertical, ""),
+        ("step over 1 s", overall.relative, ""),
+        ("heading (deg)", overall.heading, _percent(overall.heading_coverage)),
+        ("turn over 1 s (deg)", overall.relative_heading, ""),
+    ]
+    rows += [[name, "", *_figures(values), "", covered] for name, values, covered in others if values]
     if len(evaluation.tags) > 1:
         rows += [_row(f"tag {tag}", score) for tag, score in list(evaluation.tags.items())[:MAX_ROWS]]
     return rows
@@ -49,6 +55,8 @@ def remarks(evaluation: Evaluation) -> list[str]:
     lines = ["Status: " + ", ".join(f"{count:,} {name}" for name, count in evaluation.statuses.items() if count) + "."]
     if evaluation.without_truth:
         lines.append(f"Not scored: {evaluation.without_truth:,} of the fixes, which the truth does not cover.")
+    if evaluation.without_fixes:
+        lines.append(f"Tags with truth but no fixes: {listing(evaluation.without_fixes)}.")
     if len(evaluation.tags) > MAX_ROWS:
         lines.append(f"Listed: the first {MAX_ROWS} of {len(evaluation.tags):,} tags.")
     if len(evaluation.anchors) > MAX_ROWS:
@@ -62,8 +70,8 @@ def _aligned(rows: Rows) -> str:
     return "\n".join(map(printable, lines))
 
 
-def describe(evaluation: Evaluation) -> str:
-    parts = [_aligned(error_rows(evaluation)), "\n".join(remarks(evaluation))]
+def describe(evaluation: Evaluation, notes: Sequence[str] = ()) -> str:
+    parts = [_aligned(error_rows(evaluation)), "\n".join(map(printable, [*remarks(evaluation), *notes]))]
     if evaluation.anchors:
         parts.append("Measured minus true range:\n" + _aligned(anchor_rows(evaluation)))
     return "\n\n".join(parts)
