@@ -7,8 +7,9 @@ from firstpath.core.tracks import positions_at
 from firstpath.simulate.links import expected_links
 from firstpath.simulate.random_sites import KINDS, random_scenario
 from firstpath.simulate.receiver import leading_edge
-from firstpath.simulate.run import BLOCK_RANGES, simulate, simulate_blocks
+from firstpath.simulate.run import simulate, simulate_blocks
 from firstpath.simulate.scenario import SHIPPED, build_scenario, load_scenario
+from firstpath.simulate.schedule import BLOCK_RANGES
 
 FAULTS = "noise antenna_delay antenna_pattern elevation_bias level_bias drift quantisation dropouts jitter"
 FAULTLESS = dict.fromkeys([*FAULTS.split(), "long_outliers", "short_outliers", "power_error"], 0)
@@ -183,7 +184,8 @@ def check_consistent(result):
 @pytest.mark.parametrize("name", SHIPPED)
 def test_shipped_scenarios_agree_with_their_truth_and_their_tags_avoid_walls(name):
     result = simulate(name)
-    check_consistent(result)
+    if result.ranges.reference is None and not result.bodies:  # the others' truth is checked with their own kind
+        check_consistent(result)
     assert len(result.ranges) > 0.85 * load_scenario(name).total_ranges()
     for tag in range(len(result.truth.tags)):
         track = result.truth.position[result.truth.tag == tag]

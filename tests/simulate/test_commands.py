@@ -9,9 +9,10 @@ from urllib.request import urlopen
 import numpy as np
 import pytest
 
-from firstpath.formats.read import read_anchors, read_ranges, read_truth
+from firstpath.formats.read import read_anchors, read_bodies, read_imu, read_odometry, read_ranges, read_truth
 from firstpath.simulate.run import simulate
 from firstpath.simulate.scenario import SHIPPED, load_scenario
+from firstpath.site.file import load_site_file
 
 
 def test_any_number_of_workers_writes_what_the_library_gives(cli, tmp_path):
@@ -35,6 +36,24 @@ def test_only_an_earlier_simulation_is_replaced(cli, refused, tmp_path):
     cli("simulate", "hall", "--duration", 1, "-o", tmp_path / "out")
     cli("simulate", "random:room", "--no-cir", "-o", tmp_path / "out")
     assert read_ranges(tmp_path / "out" / "ranges.parquet").ranges.cir is None
+
+
+def test_sensors_arrivals_bodies_and_the_site_are_written_and_later_cleared(cli, tmp_path):
+    zone = 'zones = [{ id = "bay", points = [[0, 0], [4, 0], [4, 4]] }]\n'
+    text = SHIPPED["robots"].read_text().replace('id = "drone"', 'id = "drone"\nmode = "downlink"')
+    (scenario := tmp_path / "all.toml").write_text(zone + text + "[clocks]\n")
+    out, run = tmp_path / "out", simulate(load_scenario(scenario, duration=3))
+    cli("simulate", scenario, "--duration", 3, "--no-cir", "-o", out)
+    assert np.array_equal(read_ranges(out / "ranges.parquet").ranges.range, run.ranges.range)
+    assert np.array_equal(read_ranges(out / "arrivals.csv").arrivals.received, run.arrivals.received)
+    assert np.array_equal(read_imu(out / "imu.csv").force, run.imu.force)
+    assert np.array_equal(read_odometry(out / "odometry.csv").speed, run.odometry.speed)
+    assert np.array_equal(read_truth(out / "truth.csv").yaw, run.truth.yaw)
+    site = load_site_file(out / "site.toml")
+    assert read_bodies(out / "body.csv") == dict(site.bodies) == run.bodies
+    assert (site.zones[0].id, site.heights.get("rover"), site.heights.get("drone")) == ("bay", 0.1, None)
+    cli("simulate", "hall", "--duration", 1, "-o", out)
+    assert len(list(out.iterdir())) == 4
 
 
 def small_files():

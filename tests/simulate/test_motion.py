@@ -3,17 +3,18 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from firstpath.simulate.building import Building
 from firstpath.simulate.motion import Routes
-from firstpath.simulate.scenario import load_scenario
+from firstpath.simulate.scenario import Scenario, load_scenario
 from firstpath.simulate.walls import blocked, wall_table
 from firstpath.site.schema import Tag
 
-AREA = np.array([[0.0, 0.0], [20.0, 12.0]])
 SQUARE = [(0, 0), (10, 0), (10, 10), (0, 10), (0, 0)]
 
 
 def follow(tag, time, walls=(), mover=0):
-    routes = Routes.plan([tag], AREA, wall_table(walls), 3.0, 200.0, np.random.default_rng(0))
+    building = Building.of(Scenario(area=[(0, 0), (20, 12)], walls=walls, ceiling=3))
+    routes = Routes.plan([tag], building, 200.0, np.random.default_rng(0))
     return routes.at(np.full(len(time), mover), np.asarray(time, float))
 
 

@@ -76,7 +76,7 @@ def test_files_as_windows_saves_and_people_type_them(load):
 
 
 def test_missing_parts_are_named(load):
-    with pytest.raises(FirstpathError, match="hall, office, warehouse"):
+    with pytest.raises(FirstpathError, match="floors, hall, office"):
         load_scenario("ofice")
     with pytest.raises(FirstpathError, match=r"^tags: "):
         simulate(load(GOOD.partition("[[tags]]")[0]))

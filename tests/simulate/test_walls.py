@@ -16,7 +16,9 @@ OFFICE = load_scenario("office")
 
 
 def paths(walls, start, end, ceiling=np.inf):
-    extra, amplitude = trace(wall_table(walls), np.array([start], float), np.array([end], float), ceiling, WAVELENGTH)
+    extra, amplitude = trace(
+        wall_table(walls), np.array([start], float), np.array([end], float), np.array([0, ceiling]), WAVELENGTH
+    )
     return extra[0], amplitude[0]
 
 
@@ -90,9 +92,9 @@ def test_grouping_many_walls_changes_no_path(monkeypatch):
     starts = rng.uniform(0, 60, (300, 2))
     walls = [Wall(points=[start, start + rng.normal(0, 2, 2)]) for start in starts]
     ends = rng.random((2, 200, 3)) * [60, 60, 2.5]
-    grouped = trace(wall_table(walls), *ends, 3.0, WAVELENGTH)
+    grouped = trace(wall_table(walls), *ends, np.array([0, 3.0]), WAVELENGTH)
     monkeypatch.setattr("firstpath.simulate.walls._FEW_WALLS", len(walls))
-    plain = trace(wall_table(walls), *ends, 3.0, WAVELENGTH)
+    plain = trace(wall_table(walls), *ends, np.array([0, 3.0]), WAVELENGTH)
     assert np.mean(plain[0][:, 0] > 0) > 0.8
     np.testing.assert_allclose(grouped[0][:, 0], plain[0][:, 0], atol=1e-9)
     np.testing.assert_allclose(np.sort(grouped[1]), np.sort(plain[1]), atol=1e-9)

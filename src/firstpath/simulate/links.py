@@ -6,12 +6,13 @@ from typing import Self
 import numpy as np
 
 from firstpath.core.types import Array, Rows
+from firstpath.simulate.building import Building
 from firstpath.simulate.channel import CHANNELS
 from firstpath.simulate.echoes import ENVIRONMENTS, Echoes
 from firstpath.simulate.fields import Field
 from firstpath.simulate.receiver import ARRIVAL, RESPONSE_TAPS, SEARCHED, TAP_METRES, Reception, receive
 from firstpath.simulate.scenario import Scenario
-from firstpath.simulate.walls import BENDS, trace, wall_table
+from firstpath.simulate.walls import BENDS
 
 NLOS_LOSS = 3.0  # dB; a link through a wall is obstructed whatever it loses
 _NEAREST = 0.1  # m; power grows no further
@@ -35,7 +36,7 @@ class Polls(Rows):
     """Ranges to be measured."""
 
     time: Array  # (n,) s
-    tag: Array  # (n,)
+    tag: Array  # (n,); an anchor that stands in for one is its index less the number of anchors
     anchor: Array  # (n,)
     position: Array  # (n, 3) m, of the tag
     heading: Array  # (n,) radians
@@ -43,20 +44,19 @@ class Polls(Rows):
 
 
 def expected_links(scenario: Scenario, starts: Array, ends: Array) -> Links:
-    """Trace links between (n, 3) or (3,) starts and ends through a scenario's walls."""
+    """Trace links between (n, 3) or (3,) starts and ends through a scenario's walls and slabs."""
     starts, ends = (
         np.array(points, np.float64, order="C").reshape(-1, 3) for points in np.broadcast_arrays(starts, ends)
     )
-    extra, amplitude = trace(wall_table(scenario.walls), starts, ends, *_optics(scenario))
+    extra, amplitude = Building.of(scenario).trace(starts, ends, _wavelength(scenario))
     clear, diffuse = _clear_and_diffuse(scenario, np.linalg.norm(ends - starts, axis=1), amplitude)
     loss = -20 * np.log10(amplitude[:, 0] + 1e-15)
     level = 20 * np.log10(clear) + 10 * np.log10((amplitude**2).sum(axis=1) + diffuse**2 + 1e-30)
     return Links(np.maximum(loss, 0), extra[:, 0], extra[:, 0] > 0, level)
 
 
-def _optics(scenario: Scenario) -> tuple[float, float]:
-    """The ceiling's height and the wavelength."""
-    return scenario.ceiling or np.inf, 0.2998 / scenario.radio.frequency
+def _wavelength(scenario: Scenario) -> float:
+    return 0.2998 / scenario.radio.frequency
 
 
 def _clear_and_diffuse(scenario: Scenario, distance: Array, amplitude: Array) -> tuple[Array, Array]:
@@ -76,9 +76,9 @@ class World:
     """One seed's draw of everything that stays fixed in a scenario. Devices are numbered anchors first."""
 
     scenario: Scenario  # only its settings: walls and devices are the arrays below
-    walls: Array  # as `wall_table` makes them
+    building: Building
     anchors: Array  # (anchors, 3) m
-    shadows: Array  # (tags, 4): the carrier's loss in dB, and the direction in which it lies
+    shadows: Array  # (devices, 4): the carrier's loss in dB, and the direction in which it lies
     echoes: Echoes
     multipath: Field  # by anchor, of position
     furniture: Field
@@ -92,14 +92,15 @@ class World:
         anchors, length = len(scenario.anchors), scenario.clutter.length
         tags = [tag for tag in scenario.tags for _ in range(tag.count)]
         # A walker's body is behind the tag; a machine is mostly under it.
-        sides = np.array([(-1.0, 0.0, -0.2) if tag.motion == "walking" else (-0.5, 0.0, -1.0) for tag in tags])
-        sides += rng.normal(0, 0.3, sides.shape)
+        walks = np.array([carrier.motion == "walking" for carrier in scenario.carriers() for _ in range(carrier.count)])
+        sides = np.where(walks[:, None], (-1.0, 0.0, -0.2), (-0.5, 0.0, -1.0)) + rng.normal(0, 0.3, (len(tags), 3))
+        shadows = np.column_stack([[tag.shadow for tag in tags], sides / np.linalg.norm(sides, axis=1, keepdims=True)])
         return cls(
             scenario.model_copy(update={"walls": (), "anchors": (), "tags": ()}),
-            wall_table(scenario.walls),
+            Building.of(scenario),
             np.array([anchor.position for anchor in scenario.anchors]),
-            np.column_stack([[tag.shadow for tag in tags], sides / np.linalg.norm(sides, axis=1, keepdims=True)]),
-            Echoes.draw(scenario.environment, anchors, _optics(scenario)[1], rng),
+            np.pad(shadows, [(anchors, 0), (0, 0)]),
+            Echoes.draw(scenario.environment, anchors, _wavelength(scenario), rng),
             Field.draw(anchors, length, rng, spread=1.2),
             Field.draw(anchors, length, rng, spread=0.8),
             Field.draw(anchors, 0.25, rng, spread=0.5),
@@ -117,7 +118,7 @@ class World:
         seen = np.column_stack([turned.real, turned.imag, outward[:, 2]])  # the anchor, in the tag's own frame
         tag, steepness = len(self.anchors) + polls.tag, outward[:, 2] ** 2
 
-        shadow = self.shadows[polls.tag]
+        shadow = self.shadows[tag]
         loss = polls.crowd_loss + shadow[:, 0] / (1 + np.exp(8 * (0.55 - np.vecdot(seen, shadow[:, 1:]))))
         hidden = self.furniture.at(polls.position, polls.anchor) + 0.5 * np.log(np.maximum(distance, _NEAREST) / 5)
         loss += clutter.furniture * np.logaddexp(0, 4 * (hidden - 0.5)) / 2
@@ -126,8 +127,8 @@ class World:
         pattern = _PATTERN_DB * (self.antenna_gain.at(seen, tag) + self.antenna_gain.at(-outward, polls.anchor))
         antennas = 10 ** (pattern / 20) * (1 - 0.75 * steepness)  # upright antennas are weak along their axis
 
-        ceiling, wavelength = _optics(self.scenario)
-        extra, amplitude = trace(self.walls, polls.position, ends, ceiling, wavelength)
+        wavelength = _wavelength(self.scenario)
+        extra, amplitude = self.building.trace(polls.position, ends, wavelength)
         nlos = (extra[:, 0] > 0) | (loss > NLOS_LOSS)
         clear, diffuse = _clear_and_diffuse(self.scenario, distance, amplitude)
         near = np.exp(-extra / 0.7)  # paths close to the direct one pass the same things
@@ -163,9 +164,10 @@ def _phasors(turns: Array) -> Array:
 
 
 def crowd_loss(person: Array, starts: Array, ends: Array) -> Array:
-    """The (n,) dB that a person at (n, 3) places takes from links between (n, 3) starts and ends."""
+    """The (n,) dB that a person, whose feet are at (n, 3) places, takes from links between (n, 3) starts and ends."""
     link, offset = ends - starts, person[:, :2] - starts[:, :2]
     share = np.vecdot(offset, link[:, :2]) / np.maximum(np.vecdot(link[:, :2], link[:, :2]), 1e-9)
     miss = offset - np.clip(share, 0, 1)[:, None] * link[:, :2]
-    below_head = np.clip((1.9 - starts[:, 2] - np.clip(share, 0, 1) * link[:, 2]) / 0.3, 0, 1)
+    height = starts[:, 2] - person[:, 2] + np.clip(share, 0, 1) * link[:, 2]
+    below_head = np.clip((1.9 - height) / 0.3, 0, 1) * (height >= 0)
     return 14.0 * below_head * np.exp(-np.vecdot(miss, miss) / (2 * 0.2**2))

@@ -6,14 +6,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array
+from firstpath.simulate.building import Building
 from firstpath.simulate.fields import Field
 from firstpath.simulate.scenario import MAX_WAYPOINTS
-from firstpath.simulate.walls import blocked
+from firstpath.simulate.wander import listed_path, random_path
 from firstpath.site.schema import Tag
 
-_ELBOW_ROOM = 0.3  # m that a wanderer keeps from walls
+_SHARP = np.radians(120)  # a body stops to turn by more
 _LONGEST_WANDER = 2000  # waypoints; then it retraces its steps
 _WOBBLE = Field.draw(3, 1.5, np.random.default_rng(0), spread=0.6)  # by axis, of time counted in turns
 
@@ -48,10 +48,8 @@ class Routes:
     gaits: Array  # (movers, 5)
 
     @classmethod
-    def plan(
-        cls, movers: Sequence[Tag], area: Array, walls: Array, ceiling: float, duration: float, rng: np.random.Generator
-    ) -> Self:
-        """Plan a route for each copy of each mover, wandering inside the (2, 2) corners of `area` if it has no path."""
+    def plan(cls, movers: Sequence[Tag], building: Building, duration: float, rng: np.random.Generator) -> Self:
+        """Plan a route for each copy of each mover. One that has no path wanders."""
         loops, leads, gaits = [], [], []
         most = min(_LONGEST_WANDER, MAX_WAYPOINTS // 4 // sum(mover.count for mover in movers))
         for mover in movers:
@@ -59,9 +57,9 @@ class Routes:
             gait = gait._replace(speed=mover.speed or gait.speed, turn=mover.turn or gait.turn, wobble=mover.wobble)
             for copy in range(mover.count):
                 if mover.path:
-                    points = np.array([(*point, mover.height)[:3] for point in mover.path])
+                    points = listed_path(mover, building)
                 else:
-                    points = _random_path(mover, area, walls, ceiling, 2 * gait.speed * duration, most, rng)
+                    points = random_path(mover, building, 2 * gait.speed * duration, most, rng)
                 loops.append(_legs(points, mover, gait, rng))
                 leads.append(gait.turn / 2 + copy / mover.count * loops[-1][:, 0].sum() * bool(mover.path))
                 gaits.append(gait)
@@ -104,66 +102,6 @@ class Routes:
         return position, heading
 
 
-def _random_path(
-    mover: Tag, area: Array, walls: Array, ceiling: float, length: float, most: int, rng: np.random.Generator
-) -> Array:
-    ground = _wander(walls, area, length, rng.random((1 if mover.motion == "still" else most, 2)))
-    heights = np.full(len(ground), mover.height)
-    if mover.motion == "drone":
-        heights = np.minimum(heights * rng.uniform(0.4, 1.6, len(ground)), 0.95 * ceiling)
-    return np.column_stack([ground, heights])
-
-
-@cached_njit
-def _wander(walls: Array, area: Array, length: float, picks: Array) -> Array:
-    """Up to len(picks) waypoints, each in plain sight of the last, until they cover `length` metres."""
-    width, depth = area[1, 0] - area[0, 0], area[1, 1] - area[0, 1]
-    points = np.empty((len(picks), 2))
-    count, covered = 0, 0.0
-    for pick in range(len(picks)):
-        for attempt in range(48):  # later attempts spread evenly from the random pick, and stay nearer
-            x = area[0, 0] + width * ((picks[pick, 0] + 0.7548777 * attempt) % 1)
-            y = area[0, 1] + depth * ((picks[pick, 1] + 0.5698403 * attempt) % 1)
-            if count == 0:
-                clear = attempt == 47 or _roomy(walls, x, y)
-            else:
-                from_x, from_y = points[count - 1, 0], points[count - 1, 1]
-                reach = min(1.0, 16 / (attempt + 1))
-                x, y = from_x + reach * (x - from_x), from_y + reach * (y - from_y)
-                clear = _passable(walls, from_x, from_y, x, y)
-                covered += clear * np.hypot(x - from_x, y - from_y)
-            if clear:
-                points[count, 0], points[count, 1] = x, y
-                count += 1
-                break
-        if covered > length:
-            break
-    return points[:count]
-
-
-@cached_njit
-def _passable(walls: Array, from_x: float, from_y: float, x: float, y: float) -> bool:
-    scale = _ELBOW_ROOM / max(np.hypot(x - from_x, y - from_y), 1e-9)
-    dx, dy = scale * (x - from_x), scale * (y - from_y)
-    for side in (0.0, -1.0, 1.0):
-        if blocked(walls, (from_x - side * dy, from_y + side * dx, 0.0), (x + dx - side * dy, y + dy + side * dx, 0.0)):
-            return False
-    return True
-
-
-@cached_njit
-def _roomy(walls: Array, x: float, y: float) -> bool:
-    """Whether a spot is clear of walls and not inside something as narrow as a rack."""
-    for dx, dy in ((1.0, 0.0), (0.0, 1.0), (0.7, 0.7), (0.7, -0.7)):
-        here, room = (x, y, 0.0), _ELBOW_ROOM
-        if blocked(walls, (x - room * dx, y - room * dy, 0.0), (x + room * dx, y + room * dy, 0.0)) or (
-            blocked(walls, here, (x + 1.2 * dx, y + 1.2 * dy, 0.0))
-            and blocked(walls, here, (x - 1.2 * dx, y - 1.2 * dy, 0.0))
-        ):
-            return False
-    return True
-
-
 def _legs(points: Array, mover: Tag, gait: _Gait, rng: np.random.Generator) -> Array:
     """A loop as (legs, 11) rows: seconds, then five starting values and their five rates."""
     if len(points) == 1 or np.any(points[0] != points[-1]):
@@ -177,8 +115,22 @@ def _legs(points: Array, mover: Tag, gait: _Gait, rng: np.random.Generator) -> A
     pauses[0] = max(pauses[0], gait.turn) if mover.path else gait.turn  # it sets off from rest, exactly at its start
     free = (mover.motion == "drone") | (np.hypot(steps[:, 0], steps[:, 1]) == 0)
     heading = np.where(free, np.cumsum(rng.normal(0, 1, len(steps))), np.arctan2(steps[:, 1], steps[:, 0]))
-    facing = np.column_stack([np.cos(heading), np.sin(heading)])
-    legs = np.zeros((len(steps), 2, 11))
-    legs[:, 0, :6] = np.column_stack([pauses, points[:-1], np.roll(facing, 1, axis=0)])
-    legs[:, 1, :9] = np.column_stack([seconds, points[:-1], facing, steps / np.maximum(seconds, 1e-9)[:, None]])
+    before = np.roll(heading, 1)
+    swing = (heading - before + np.pi) % (2 * np.pi) - np.pi
+    stays, weight = np.column_stack([pauses, np.zeros((len(steps), 2))]), np.ones(len(steps))
+    if mover.has_pose():
+        # A gyroscope sees every turn, and wheels cannot slide. So it pivots while the whole window is at rest, and
+        # otherwise faces the way that it goes: headings are averaged with the same weights as velocities.
+        wheeled = mover.motion == "vehicle"
+        pivots = (np.abs(swing) > _SHARP) | (wheeled & (pauses > 0))
+        pivot = [np.maximum(pauses, gait.turn), gait.turn * np.abs(swing) / np.pi, np.full(len(steps), gait.turn)]
+        stays[pivots] = np.column_stack(pivot)[pivots]
+        if wheeled:
+            weight = np.maximum(np.hypot(steps[:, 0], steps[:, 1]) / np.maximum(seconds, 1e-9) / gait.speed, 1e-3)
+    legs = np.zeros((len(steps), 4, 11))  # a stay before, amid and after a pivot, and the move
+    angles = np.column_stack([before, before + swing / 2, heading, heading])
+    legs[:, :, 0], legs[:, :, 1:4] = np.column_stack([stays, seconds]), points[:-1, None]
+    legs[:, :, 4], legs[:, :, 5] = np.cos(angles), np.sin(angles)
+    legs[:, 3, 4:6] *= weight[:, None]
+    legs[:, 3, 6:9] = steps / np.maximum(seconds, 1e-9)[:, None]
     return legs[legs[:, :, 0] > 1e-9]

@@ -181,6 +181,10 @@ class Tag(_Section):
     imu: ImuErrors | None = None
     odometry: OdometryErrors | None = None
 
+    def has_pose(self) -> bool:
+        """Whether it is on a body, whose heading can be found."""
+        return any(part is not None for part in (self.body, self.mount, self.imu, self.odometry))
+
     def numbered(self, text: str) -> list[str]:
         """`text` for each of its copies, whose number replaces a * or else comes last."""
         if "*" in text:

@@ -58,10 +58,10 @@ def tag_names(tags: Sequence[Tag]) -> ByTag[str]:
 
 
 def tag_mounts(tags: Sequence[Tag]) -> ByTag[Mount]:
-    """The tags on bodies. One with a mount and no body is a body by itself."""
+    """The tags on bodies. One with a mount or a sensor, and no `body`, is a body by itself."""
 
     def mounts(tag: Tag) -> list[Mount] | None:
-        if tag.body is None and tag.mount is None:
+        if not tag.has_pose():
             return None
         return [Mount(body, tag.mount or (0.0, 0.0, 0.0)) for body in _spelt(tag, tag.body or tag.id)]
 

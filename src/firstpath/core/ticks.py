@@ -1,0 +1,4 @@
+"""The clock by which a DW1000 or DW3000 stamps packets."""
+
+TICKS_PER_SECOND = 128 * 499.2e6
+WRAP = 2.0**40  # ticks, or 17.2 s, after which it reads zero again
