@@ -8,19 +8,22 @@ import numpy as np
 from firstpath.core.tracks import group_rows
 from firstpath.formats.figures import new_figure
 from firstpath.simulate.run import simulate
-from firstpath.simulate.scenario import SHIPPED
+from firstpath.simulate.scenario import load_scenario
 from firstpath.simulate.waveform import PAPER_RADIO, PulseRadio, correlator_output, measure_distances, pulse
 
 
 def plot_scenarios():
-    figure = new_figure(12, 3.1)
-    for panel, name in zip(figure.subplots(1, 3, width_ratios=(1.1, 1.65, 1.65)), SHIPPED, strict=True):
+    figure = new_figure(12, 5.6)
+    names = ("hall", "office", "warehouse", "factory", "floors", "robots")
+    for panel, name in zip(figure.subplots(2, 3).ravel(), names, strict=True):
         run = simulate(name)
+        for zone in load_scenario(name).zones:
+            panel.fill(*np.transpose(zone.points), color="#fbbc04", alpha=0.15, lw=0)
         panel.plot(run.walls[:, ::2].T, run.walls[:, 1::2].T, color="#222222", lw=1.2)
         for _, rows in group_rows(run.truth.tag):
             panel.plot(*run.truth.position[rows, :2].T, lw=1, marker="o", ms=4, markevery=[0])
         panel.plot(*run.site.positions[:, :2].T, "^", color="#c5221f")
-        panel.set(title=name, aspect="equal", xlabel="m")
+        panel.set(title=name + " (both, from above)" * bool(run.site.floors), aspect="equal", xlabel="m")
     return figure
 
 

@@ -45,6 +45,45 @@ def test_the_prediction_is_within_15_percent_of_monte_carlo_runs(site, height):
             assert squares[2] ** 0.5 == pytest.approx(expected.vertical[cell], rel=0.15, abs=1e-9)
 
 
+def test_the_tdoa_prediction_matches_generalised_least_squares_on_differences():
+    result, rng = plan(ROOM, area=[-6, -4, 18, 12], tdoa=True, noise=0.02), np.random.default_rng(0)
+    whiten = np.linalg.inv(np.linalg.cholesky(np.eye(5) + 1))
+
+    def differences(at):
+        distances = np.linalg.norm(ROOM.positions - [*at, 1.2], axis=1)
+        return distances[1:] - distances[0]
+
+    for cell in rng.choice(len(result.points), 4):
+        point, noise = result.points[cell, :2], rng.normal(0, 0.02, (200, 6))
+        found = [
+            least_squares(lambda at, d=measured: whiten @ (differences(at) - d), point, method="lm").x
+            for measured in differences(point) + noise[:, 1:] - noise[:, :1]
+        ]
+        error = np.sqrt(np.sum((found - point) ** 2) / len(found))
+        assert error == pytest.approx(result.known_height.horizontal[cell], rel=0.15)
+
+
+def test_tdoa_needs_anchors_around_the_floor_and_suggestions_put_them_there():
+    options = {"area": [0, 0, 24, 8], "wanted": 0.4}
+    ranging, tdoa = plan(CEILING, **options), plan(CEILING, tdoa=True, suggest=2, **options)
+    assert tdoa.shares_before[0] < 0.7 < 0.95 < min(ranging.shares[0], tdoa.shares[0])
+    assert tdoa.site.positions[-2:, 0].min() > 18
+    assert plan(scenario="factory").floor.tdoa
+
+
+def test_each_floor_of_a_site_gets_its_map_and_its_suggestions(cli, refused, tmp_path):
+    write_anchors(tmp_path / "anchors.csv", site_at(*CEILING.positions - [0, 0, 1.5]))
+    floors = 'floors = [{ id = "ground" }, { id = "first floor", level = 3 }]'
+    (tmp_path / "site.toml").write_text(f'anchors = "anchors.csv"\n{floors}\n[[tags]]\nid = "*"\nheight = -9')
+    low, high = (plan(scenario=tmp_path / "site.toml", floor=floor) for floor in ("ground", "first floor"))
+    assert (low.shares[0], set(high.points[:, 2])) == (1, {4.2})
+    assert high.shares[0] < 0.1  # through the slab
+    cli("plan", "--site", "site.toml", "--suggest", 1, "--save", "more.csv", cwd=tmp_path)
+    assert read_anchors(tmp_path / "more.csv").positions[4:, 2].tolist() == [2.5, 5.5]
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"firstpath-plan-ground", "firstpath-plan-first_floor"}
+    assert "choose from ground, first floor" in refused("plan", "--site", "site.toml", "--floor", "roof", cwd=tmp_path)
+
+
 def test_mirrors_are_marked_where_scipy_finds_a_second_minimum():
     site = site_at((0, 0, 1.2), (6, 0.25, 1.2), (12, 0, 1.2))
     result, marked = plan(site, area=[-4, 1, 16, 12]), []

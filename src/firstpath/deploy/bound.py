@@ -1,7 +1,8 @@
 """The Cramér-Rao bound on one round's position, and where a mirror position fits as well.
 
 With unit vectors u from the anchors and range deviations s, the information is J = sum(u u' / s^2), and no unbiased
-fix has a smaller covariance than its inverse. With a known height, only x and y of u count.
+fix has a smaller covariance than its inverse. With a known height, only x and y of u count. TDoA does not know when a
+packet left, which takes from each u their mean, weighted by 1 / s^2, whichever anchor is the reference.
 """
 
 from dataclasses import dataclass
@@ -38,32 +39,42 @@ def information(directions: Array, precisions: Array) -> Array:
     return np.swapaxes(directions * precisions[..., None], 1, 2) @ directions
 
 
-def accuracy(points: Array, anchors: Array, precisions: Array, axes: int) -> Accuracy:
+def _centred(values: Array, precisions: Array) -> Array:
+    """(n, k, axes) values less their weighted mean over k."""
+    shares = precisions / np.maximum(precisions.sum(axis=1, keepdims=True), 1e-30)
+    return values - shares[:, None] @ values
+
+
+def accuracy(points: Array, anchors: Array, precisions: Array, axes: int, tdoa: bool = False) -> Accuracy:
     """At (n, 3) points, each with (n, k, 3) anchors whose ranges have (n, k) precisions, 0 if unheard.
 
     `axes` is 2 for a known height and 3 otherwise.
     """
     directions = sights(points, anchors)[1][..., :axes]
+    directions = _centred(directions, precisions) if tdoa else directions
     variances = np.linalg.inv(information(directions, precisions) + 1e-8 * np.eye(axes)).diagonal(axis1=1, axis2=2)
     errors = np.sqrt(np.abs([variances[:, :2].sum(axis=1), variances[:, 2:].sum(axis=1)]))
     errors[(errors > HOPELESS) | (np.count_nonzero(precisions, axis=1) < 3)] = np.inf
     mirror = np.full(points.shape, np.nan)
     located = np.isfinite(errors[0])
-    mirror[located] = _mirrors(points[located], anchors[located], precisions[located], axes)
+    if located.any():
+        mirror[located] = _mirrors(points[located], anchors[located], precisions[located], axes, tdoa)
     return Accuracy(errors[0], errors[1], mirror)
 
 
-def _mirrors(points: Array, anchors: Array, precisions: Array, axes: int) -> Array:
+def _mirrors(points: Array, anchors: Array, precisions: Array, axes: int, tdoa: bool) -> Array:
     """Reflect each point in the line or plane nearest its anchors, descend from there, and see how well that fits."""
-    centre = np.einsum("nk,nka->na", precisions, anchors) / precisions.sum(axis=1, keepdims=True)
-    normal = np.linalg.eigh(information((anchors - centre[:, None])[..., :axes], precisions))[1][:, :, 0]
+    spread = _centred(anchors, precisions)
+    centre, normal = (anchors - spread)[:, 0], np.linalg.eigh(information(spread[..., :axes], precisions))[1][:, :, 0]
     images = points.copy()
     images[:, :axes] -= 2 * np.vecdot((points - centre)[:, :axes], normal)[:, None] * normal
     ranges = sights(points, anchors)[0]
     for _ in range(6):
         distances, directions = sights(images, anchors)
+        directions = _centred(directions, precisions) if tdoa else directions
         pull = np.einsum("nk,nka->na", precisions * (ranges - distances), directions[..., :axes])
         damped = information(directions[..., :axes], precisions) + np.eye(axes)
         images[:, :axes] += np.linalg.solve(damped, pull[..., None])[..., 0]
-    fits = np.vecdot(precisions, (ranges - sights(images, anchors)[0]) ** 2) < MIRROR_MARGIN
+    misses = (ranges - sights(images, anchors)[0])[..., None]
+    fits = np.vecdot(precisions, (_centred(misses, precisions) if tdoa else misses)[..., 0] ** 2) < MIRROR_MARGIN
     return np.where((fits & (np.linalg.norm(images - points, axis=1) > MIRROR_APART))[:, None], images - points, np.nan)

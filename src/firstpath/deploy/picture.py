@@ -11,9 +11,9 @@ from matplotlib.patches import Patch
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.files import PathLike, atomic_path
-from firstpath.core.types import Array
+from firstpath.core.types import Array, Site
 from firstpath.deploy.plan import Plan
-from firstpath.formats.figures import draw_floor, image_bytes, new_figure
+from firstpath.formats.figures import draw_floor, image_bytes, literal, new_figure
 
 STEPS = np.array([0, 1 / 6, 1 / 3, 1 / 2, 2 / 3, 1, 1.5, 2, 3, 5])  # of the colours, times the wanted accuracy
 NO_POSITION = "0.75"
@@ -52,6 +52,9 @@ def draw_plan(plan: Plan) -> Figure:
     extent = (low[0], high[0], low[1], high[1])
     colours, norm = colormaps["RdYlBu_r"], BoundaryNorm(STEPS * plan.wanted, 256, extend="max")
     added = plan.site.positions[len(plan.site.anchors) - plan.suggested :]
+    z = plan.site.positions[:, 2]
+    own = np.flatnonzero((plan.floor.level <= z) & (z < plan.floor.ceiling) | (not plan.floor.name))
+    shown = Site(tuple(plan.site.anchors[index] for index in own), plan.site.positions[own])
     for axes, (title, errors, mirrored) in zip(grid, panels, strict=True):
         image = axes.imshow(
             _spread(plan, errors), colours, norm, origin="lower", extent=extent, interpolation="nearest"
@@ -64,8 +67,8 @@ def draw_plan(plan: Plan) -> Figure:
                 axes.contourf(_spread(plan, flags), [0.5, 2], origin="lower", extent=extent, **style)
         axes.use_sticky_edges = False
         axes.scatter(added[:, 0], added[:, 1], 170, "none", edgecolors="magenta", linewidths=2, zorder=6)
-        draw_floor(axes, plan.site, plan.floor.walls)
-        axes.set_title(title, fontsize=11)
+        draw_floor(axes, shown, plan.floor.walls)
+        axes.set_title(f"{literal(plan.floor.name)}: {title}" if plan.floor.name else title, fontsize=11)
     figure.colorbar(image, ax=grid, label="RMS error (m)", format="%.2f", shrink=0.85, aspect=40 if stacked else 20)
     keys = [
         Patch(facecolor="white", edgecolor="black", hatch="//", label="a mirror position is possible"),

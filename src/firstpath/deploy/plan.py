@@ -9,21 +9,22 @@ import numpy as np
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array, Site
 from firstpath.deploy.bound import Accuracy, accuracy
-from firstpath.deploy.floor import Floor, Links, nearest_of, outline_of
+from firstpath.deploy.storey import Links, Storey, nearest_of
 from firstpath.deploy.suggest import suggest_mounts
 from firstpath.formats.read import read_anchors
+from firstpath.simulate.scenario import Scenario, build_scenario, scenario_path
+from firstpath.site.file import read_keys
 
 CELLS = 8_000
 MAX_SUGGESTED = 100
 HIGH_MOUNT, LOW_MOUNT = 2.5, 0.4  # m
-OPEN_REACH = 50.0  # m, without a scenario to say how far the radio carries
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     site: Site  # with the suggested anchors last
     suggested: int
-    floor: Floor
+    floor: Storey
     inside: Array  # (rows, columns) which cells of the floor's box are on it
     points: Array  # (n, 3) m, their centres
     known_height: Accuracy
@@ -41,9 +42,12 @@ class Plan:
 
     def __str__(self) -> str:
         width, depth = np.ptp(self.floor.outline, axis=0)
-        lines = [
-            f"{len(self.site.anchors)} anchors over {width:.1f} by {depth:.1f} m; ranges good to {self.floor.noise:g} m"
-        ]
+        where, kind = (
+            self.floor.name and f" of floor {self.floor.name}",
+            "TDoA arrivals" if self.floor.tdoa else "ranges",
+        )
+        size = f"{width:.1f} by {depth:.1f} m{where}"
+        lines = [f"{len(self.site.anchors)} anchors over {size}; {kind} good to {self.floor.noise:g} m"]
         for (name, mode), share, before in zip(self.modes().items(), self.shares, self.shares_before, strict=True):
             was = f" ({before:.0%} without the new anchors)" if 0 < self.suggested < len(self.site.anchors) else ""
             lines.append(f"{name}: {share:.0%} of the floor is within {self.wanted:g} m horizontally{was}")
@@ -75,6 +79,8 @@ def plan(
     *,
     area: Any = None,
     scenario: Any = None,
+    floor: str | None = None,
+    tdoa: bool | None = None,
     height: float = 1.2,
     noise: float = 0.1,
     reach: float | None = None,
@@ -88,9 +94,11 @@ def plan(
     Args:
         anchors: Anything that `read_anchors` takes; by default the scenario's.
         area: Two opposite corners or all corners, as x, y pairs; by default the scenario's or the anchors' box.
-        scenario: A scenario, its path or its name, whose walls weaken and delay the ranges.
-        height: Of the tags.
-        noise: The standard deviation of a range in line of sight.
+        scenario: A site file or a scenario, or a shipped one's name. Its walls and slabs weaken and delay the ranges.
+        floor: Which of its floors; by default the lowest. Anchors on the others count where they are heard.
+        tdoa: Whether tags use differences of arrival; by default as the scenario's radio says.
+        height: Of the tags, above the floor.
+        noise: The standard deviation of a range, or of one arrival, in line of sight.
         reach: The longest range that works; by default 50, or what the scenario's radio manages.
         wanted: The horizontal RMS error to aim for.
         suggest: How many more anchors to place on the walls.
@@ -105,15 +113,9 @@ def plan(
         raise FirstpathError("a height must be a number of metres")
     if not 0 <= suggest <= MAX_SUGGESTED:
         raise FirstpathError(f"at most {MAX_SUGGESTED} anchors can be suggested at a time")
-    site, walls, tops = Site((), np.empty((0, 3))), np.empty((0, 4)), np.empty(0)
+    site = Site((), np.empty((0, 3)))
     if scenario is not None:
-        from firstpath.simulate.scenario import load_scenario
-        from firstpath.simulate.walls import TOP, wall_table
-
-        scenario = load_scenario(scenario)
-        pieces, listed = wall_table(scenario.walls), scenario.anchors
-        walls, tops = pieces[:, :4], pieces[:, TOP]
-        site = Site(tuple(one.id for one in listed), np.reshape([one.position for one in listed], (-1, 3)))
+        scenario, site = _open(scenario)
     site = site if anchors is None else read_anchors(anchors)
     if len(site.anchors) + suggest < 3:
         raise FirstpathError(
@@ -121,23 +123,44 @@ def plan(
         )
     if in_3d and not site.has_heights:
         raise FirstpathError("planning in 3D needs the anchors' heights: add a column z")
-    outline = outline_of(area, scenario, site.positions, walls)
-    floor = Floor(outline, walls, tops, scenario, height, noise, reach or (OPEN_REACH if scenario is None else np.inf))
-    lift = np.array([0, 0, 0 if site.has_heights else height])  # anchors without heights are level with the tags
-    inside, points = floor.grid(CELLS)
+    if tdoa is None:
+        tdoa = scenario is not None and scenario.radio.mode != "ranging"
+    storey = Storey.of(scenario, floor, area, site.positions, height=height, tdoa=tdoa, noise=noise, reach=reach)
+    lift = np.array([0, 0, 0 if site.has_heights else storey.level + height])  # such anchors are level with the tags
+    inside, points = storey.grid(CELLS)
 
     def assess(links: Links) -> list[Accuracy]:
-        return [accuracy(points, *links, axes) for axes in ((2, 3) if site.has_heights else (2,))]
+        return [accuracy(points, *links, axes, storey.tdoa) for axes in ((2, 3) if site.has_heights else (2,))]
 
-    modes = assess(present := floor.links(points, site.positions + lift))
+    modes = assess(present := storey.links(points, site.positions + lift))
     before, added = tuple(float(mode.meets(wanted).mean()) for mode in modes), np.empty((0, 3))
     if suggest:
-        high = min(HIGH_MOUNT, scenario.ceiling - 0.1) if scenario and scenario.ceiling else HIGH_MOUNT
+        high = min(HIGH_MOUNT, storey.ceiling - storey.level - 0.1)
         heights = (mount_height,) if mount_height is not None else (high, LOW_MOUNT)[: 1 + in_3d]
-        heights = heights if site.has_heights else (height,)
-        added = suggest_mounts(floor, site.positions + lift, suggest, heights, wanted, 2 + in_3d) - lift
+        heights = tuple(storey.level + z for z in (heights if site.has_heights else (height,)))
+        added = suggest_mounts(storey, site.positions + lift, suggest, heights, wanted, 2 + in_3d) - lift
         unused = (name for number in count(1) if (name := f"new{number}") not in site.anchors)
         names = tuple(next(unused) for _ in added)
         site = Site(site.anchors + names, np.vstack([site.positions, added]), site.has_heights)
-        modes = assess(nearest_of(points, present, floor.links(points, added + lift)))
-    return Plan(site, len(added), floor, inside, points, modes[0], (*modes, None)[1], wanted, before)
+        modes = assess(nearest_of(points, present, storey.links(points, added + lift)))
+    return Plan(site, len(added), storey, inside, points, modes[0], (*modes, None)[1], wanted, before)
+
+
+def _open(source: Any) -> tuple[Scenario, Site]:
+    """A site's building and radio, and its anchors. These need not suit the simulator: they may have no z."""
+    table = None
+    if not isinstance(source, Scenario):
+        keys, table = read_keys(path := scenario_path(source))
+        try:
+            source = build_scenario(keys | {"tags": (), "clocks": None} | ({} if table is None else {"anchors": ()}))
+        except FirstpathError as error:
+            raise FirstpathError(f"{path}: {error}") from None
+    listed = Site(
+        tuple(one.id for one in source.anchors), np.reshape([one.position for one in source.anchors], (-1, 3))
+    )
+    return source, table or listed
+
+
+def floors_of(scenario: Any) -> list[str]:
+    """The ids of the floors of what `plan` takes as its scenario."""
+    return list(_open(scenario)[0].levels())

@@ -1,7 +1,7 @@
 """The floor to be covered, and how well a range carries across it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, Self
 
 import numpy as np
 from matplotlib.path import Path
@@ -9,28 +9,59 @@ from scipy.spatial import KDTree
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_RANGE
+from firstpath.core.text import listing
 from firstpath.core.types import Array
-
-if TYPE_CHECKING:
-    from firstpath.simulate.scenario import Scenario
+from firstpath.simulate.building import Building
+from firstpath.simulate.links import expected_links
+from firstpath.simulate.receiver import SENSITIVITY
+from firstpath.simulate.scenario import Scenario
+from firstpath.simulate.walls import BOTTOM, TOP
 
 NEAREST = 32  # anchors that count at each point
 FADE_MARGIN = 3.0  # dB over the receiver's sensitivity, for a link to be relied on
 METRES_PER_DB = 0.015  # error added by the loss in walls, as echoes overtake the direct path
+OPEN_REACH = 50.0  # m, without a scenario to say how far the radio carries
 OFF_WALL = 0.1  # m from a wall to an anchor's antenna
 
 Links = tuple[Array, Array]  # (n, k, 3) anchors of n points, and the (n, k) precisions of their ranges
 
 
 @dataclass(frozen=True, eq=False)
-class Floor:
+class Storey:
     outline: Array  # (corners, 2) m
     walls: Array  # (pieces, 4) m: x1, y1, x2, y2
     wall_tops: Array  # (pieces,) m
-    scenario: "Scenario | None"
-    height: float  # m, of the tags
+    scenario: Scenario | None
+    name: str  # empty on a site without floors
+    level: float  # m, the z of its surface
+    ceiling: float  # m, likewise; may be infinite
+    height: float  # m, of the tags above it
+    tdoa: bool
     noise: float  # m, deviation of a range in line of sight
     reach: float  # m
+
+    @classmethod
+    def of(
+        cls,
+        scenario: Scenario | None,
+        floor: str | None,
+        area: object,
+        anchors: Array,
+        reach: float | None,
+        **keys: Any,
+    ) -> Self:
+        """One floor of a scenario, or open ground. `keys` are the tags' height, and whether and how well they range."""
+        building = Building.of(scenario or Scenario())
+        if floor is not None and floor not in building.floors:
+            known = f"choose from {listing(building.floors)}" if building.floors else "the site lists none"
+            raise FirstpathError(f"there is no floor {floor!r}: {known}")
+        index = building.floor_index(floor)
+        level, ceiling = building.surfaces[index : index + 2]
+        pieces = building.walls[(building.walls[:, BOTTOM] <= level) & (building.walls[:, TOP] > level)]
+        name = building.floors[index] if building.floors else ""
+        outline = outline_of(area, scenario, name, anchors, pieces[:, :4])
+        reach = reach or (OPEN_REACH if scenario is None else np.inf)
+        return cls(outline, pieces[:, :4], pieces[:, TOP], scenario, name, level, ceiling, reach=reach, **keys)
 
     def holds(self, points: Array) -> Array:
         return Path(self.outline).contains_points(points[:, :2])
@@ -41,7 +72,7 @@ class Floor:
         low, size = self.outline.min(axis=0), np.ptp(self.outline, axis=0)
         counts = np.clip(np.round(size / np.sqrt(size.prod() / cells)), 4, cells // 4).astype(int)
         x, y = np.meshgrid(*(low[a] + size[a] * (np.arange(counts[a]) + 0.5) / counts[a] for a in (0, 1)))
-        points = np.column_stack([x.ravel(), y.ravel(), np.full(x.size, self.height)])
+        points = np.column_stack([x.ravel(), y.ravel(), np.full(x.size, self.level + self.height)])
         inside = self.holds(points)
         if not inside.any():
             raise FirstpathError("the area encloses no floor: list its corners in order around it")
@@ -52,9 +83,6 @@ class Floor:
         near = np.linalg.norm(points[:, None] - anchors, axis=2) <= self.reach
         precisions = near / self.noise**2
         if self.scenario is not None and near.any():
-            from firstpath.simulate.links import expected_links
-            from firstpath.simulate.receiver import SENSITIVITY
-
             links = expected_links(self.scenario, points[np.nonzero(near)[0]], anchors[near])
             walls = links.delay + METRES_PER_DB * links.loss
             precisions[near] = (links.level > SENSITIVITY + FADE_MARGIN) / (self.noise**2 + walls**2)
@@ -69,7 +97,7 @@ class Floor:
         return nearest, self.precisions(points, nearest)
 
     def mounts(self, count: int, height: float) -> Array:
-        """At most this many (n, 2) places beside walls that reach this height, or else along the floor's edge."""
+        """At most this many (n, 2) places beside walls that reach this z, or else along the floor's edge."""
         edges = np.hstack([self.outline, np.roll(self.outline, -1, axis=0)])
         for pieces in (self.walls[self.wall_tops >= height], edges):
             starts, steps = pieces[:, :2], pieces[:, 2:] - pieces[:, :2]
@@ -101,11 +129,12 @@ def _clearance(points: Array, walls: Array) -> Array:
     return np.linalg.norm(offsets - along[..., None] * steps, axis=2).min(axis=1, initial=np.inf)
 
 
-def outline_of(area: object, scenario: "Scenario | None", anchors: Array, walls: Array) -> Array:
+def outline_of(area: object, scenario: Scenario | None, floor: str, anchors: Array, walls: Array) -> Array:
     """(corners, 2): the area given, else the scenario's, else its outer wall, else the box around everything."""
     points = np.vstack([anchors[:, :2], walls.reshape(-1, 2)])
     if area is None and scenario is not None:
-        rings = [np.array(wall.points) for wall in scenario.walls if wall.points[0] == wall.points[-1]]
+        standing = (wall.points for wall in scenario.walls if wall.floor in (None, floor))
+        rings = [np.array(line) for line in standing if line[0] == line[-1]]
         outer = (
             ring[:-1] for ring in rings if len(ring) > 3 and (np.ptp(ring, axis=0) >= np.ptp(points, axis=0)).all()
         )
