@@ -67,11 +67,19 @@ def test_mere_order_changes_no_time(name, seconds, step):
 def test_a_stream_follows_wraps_and_restarts_but_not_late_rows():
     clock = Clock(period=100.0)
     assert [clock.advance(t) for t in (99.8, 99.9, 0.0, 0.1, 0.05, 50.0)] == [99.8, 99.9, 100, 100.1, 100.05, 150]
-    assert clock.advance(4.0) == pytest.approx(154.0)
+    for step in range(1, 11):
+        clock.advance(50.0 + step)
+    assert clock.advance(4.0) == pytest.approx(164.0)
 
 
-@given(st.lists(st.floats(0, 1e7), min_size=2))
-def test_a_stream_never_jumps_back(readings):
-    clock = Clock()
-    times = np.array([clock.advance(reading) for reading in readings])
-    assert (times >= np.maximum.accumulate(times) - clock.late - 1e-6).all()
+@pytest.mark.parametrize("stray", [3.0, 90.0, 4e6])
+def test_one_garbled_reading_moves_no_other(stray):
+    clock, readings = Clock(), [50.0, 50.1, 50.2, stray, 50.4, 50.5]
+    assert [clock.advance(reading) for reading in readings][4:] == [50.4, 50.5]
+
+
+@given(st.lists(st.floats(0, 1e7), min_size=2), st.booleans())
+def test_whatever_came_before_a_steady_clock_is_followed(readings, wary):
+    clock = Clock(wary=wary)
+    times = [clock.advance(reading) for reading in (*readings, *(500 + np.arange(30) / 10))]
+    np.testing.assert_allclose(np.diff(times[-15:]), 0.1, atol=1e-5)

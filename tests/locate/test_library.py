@@ -146,7 +146,7 @@ def test_a_tracker_drops_late_rounds_and_forgets_tags():
     tracker = Tracker(HALL, height=HEIGHT)
     first = tracker.update(ranges)
     assert len(tracker.update(ranges.take(slice(-12, None)))) == 0
-    assert tracker.summary().skipped == {"late or repeated": 12}
+    assert tracker.summary().skipped == {"late range": 6, "repeated": 6}
     tracker.forget(["T"])
     assert_same(tracker.update(ranges), first)
 

@@ -1,32 +1,29 @@
 """Locating tags as their ranges arrive."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from firstpath.core.algebra import compiled
 from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_TAGS
 from firstpath.core.tracks import tag_heights
-from firstpath.core.types import Array, Fixes, Height, Ranges, Site
+from firstpath.core.types import Array, Fixes, Height, Ranges, Site, index_ids
 from firstpath.estimate.layout import Side, lay_out
 from firstpath.estimate.records import FIX, to_fixes
+from firstpath.formats.clock.sequencer import Sequencer
 from firstpath.formats.read import read_anchors, read_ranges
 from firstpath.models.load import ModelChoice, choose_model
 from firstpath.pipeline.methods import Positioning, Tracking, start_method, usual_height
-from firstpath.pipeline.rounds import screen
+from firstpath.pipeline.rounds import by_time, check_units, find_repeats, find_usable, reindexed
 from firstpath.pipeline.summary import Monitor, Summary
 
-RESTART_BEHIND = 2.0  # s; rounds this late, and
-RESTART_ROUNDS = 3  # this many in a row, mean that the tag's clock restarted
 UNITS_CHECKED = 100  # ranges at the start of a stream
-
-CLOCK = np.dtype([("time", "f8"), ("late_time", "f8"), ("late_rounds", "i8")])
-NEVER = (-np.inf, -np.inf, 0)
 
 
 class Tracker:
@@ -41,7 +38,7 @@ class Tracker:
         self._index: dict[str, int] = {}
         self._free: list[int] = []
         self._tags: tuple[str, ...] = ()
-        self._heights, self._clocks = np.empty(0), np.empty(0, CLOCK)
+        self._heights, self._sequencer = np.empty(0), Sequencer()
 
     def _start(self, site: Site) -> Tracking | Positioning:
         method = start_method("tracker", self._model, site, self._layout, self._height)
@@ -57,16 +54,34 @@ class Tracker:
             recording = read_ranges(ranges)
             self._monitor.skip(recording.skipped)
             ranges = recording.ranges
-        codes = self._enrol(ranges.tags)
-        ranges = Ranges(**vars(ranges) | {"tag": codes[ranges.tag], "tags": self._tags})  # `replace` is slower
-        ranges, rows, skipped = screen(ranges, self._site, units=self._heard < UNITS_CHECKED)
-        self._heard += len(ranges)
-        ranges = ranges if rows is None else ranges.take(rows)
-        late = _find_late(ranges.time, ranges.tag, self._clocks)
-        if late.any():
-            skipped += Counter({"late or repeated": int(late.sum())})
-            ranges = ranges.take(~late)
+        if self._heard < UNITS_CHECKED:
+            check_units(reindexed(ranges, index_ids(ranges.anchors, self._site.anchors), self._site), self._site)
+            self._heard += len(ranges)
+        return self.track(self.gather(ranges))
+
+    def gather(self, ranges: Ranges, now: float = math.nan, whole: bool = True) -> Ranges:
+        """The first half of `update`: the usable rounds that are ready. `now` and `whole` are `Sequencer.put`'s."""
+        skipped: Counter[str] = Counter()
+        given, codes = ranges, self._enrol(ranges.tags)
+        ranges = reindexed(ranges, index_ids(ranges.anchors, self._site.anchors), self._site)
+        ranges = replace(ranges, tag=codes[ranges.tag], tags=self._tags)
+        if (usable := find_usable(ranges, given, self._site, skipped)) is not None:
+            ranges = ranges.take(usable)
+        if math.isnan(now) and (ranges.time[1:] < ranges.time[:-1]).any():  # their order is not that of arrival
+            ranges = ranges.take(by_time(ranges, np.arange(len(ranges))))
+        ranges = self._sequencer.put(ranges, skipped, now, whole)
+        if (repeated := find_repeats(ranges, skipped)) is not None:
+            ranges = ranges.take(~repeated)
         self._monitor.skip(skipped)
+        return ranges
+
+    @property
+    def due(self) -> float:
+        """The `now` at which `gather` may have more, even with no new ranges."""
+        return self._sequencer.due
+
+    def track(self, ranges: Ranges) -> Fixes:
+        """The second half of `update`: the fixes of what `gather` gave."""
         if not len(ranges):
             return to_fixes(np.empty(0, FIX), ranges.time, ranges.tag, self._tags, self._layout.origin)
         estimate = self._method.estimate(ranges, self._heights, len(ranges))
@@ -82,18 +97,19 @@ class Tracker:
             tags = [*self._tags, *[""] * added]
             self._free[:0] = range(len(tags) - 1, len(self._tags) - 1, -1)
             self._heights = np.append(self._heights, np.zeros(added))
-            self._clocks = np.append(self._clocks, np.zeros(added, CLOCK))
             for name, height in zip(new, tag_heights(self._height, new), strict=True):
                 self._index[name] = index = self._free.pop()
-                tags[index], self._heights[index], self._clocks[index] = name, height, NEVER
+                tags[index], self._heights[index] = name, height
             self._tags = tuple(tags)
         return np.array([self._index[name] for name in ids], np.int32)
 
     def forget(self, tags: Iterable[str]) -> None:
         """Drop these tags' state. A tag that is silent for a minute starts afresh even without this."""
-        for index in [self._index.pop(name) for name in tags if name in self._index]:
+        indices = [self._index.pop(name) for name in tags if name in self._index]
+        for index in indices:
             self._method.forget(index)
-            self._free.append(index)
+        self._sequencer.forget(indices)
+        self._free += indices
 
     def set_site(self, site: Site) -> None:
         """Go on with anchors that have moved, or with more after the present ones."""
@@ -113,21 +129,3 @@ class Tracker:
     def summary_job(self) -> Callable[[], Summary]:
         """The summary as of now, to be worked out on another thread while updates go on."""
         return partial(deepcopy(self._monitor).summary, self._site, self._layout, self._tags)
-
-
-@compiled
-def _find_late(time: Array, tag: Array, clocks: Array) -> Array:
-    """Mark the rows of rounds that are not after their tag's latest, and advance the tags' CLOCK records."""
-    late = np.zeros(len(time), np.bool_)
-    for row in range(len(time)):
-        clock = clocks[tag[row]]
-        if row and time[row] == time[row - 1] and tag[row] == tag[row - 1]:
-            late[row] = late[row - 1]
-            continue
-        if time[row] < clock.time - RESTART_BEHIND:
-            clock.late_rounds = clock.late_rounds + 1 if time[row] > clock.late_time else 1
-            clock.late_time = time[row]
-        late[row] = time[row] <= clock.time and clock.late_rounds < RESTART_ROUNDS
-        if not late[row]:
-            clock.time, clock.late_rounds = time[row], 0
-    return late

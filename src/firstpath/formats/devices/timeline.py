@@ -1,18 +1,17 @@
 """Giving each round a time from whatever there is: the device's clock, a logger's stamp, a counter or a rate."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from firstpath.core.limits import MAX_TAGS
-from firstpath.formats.clock import LATE, Clock
+from firstpath.formats.clock.jumps import LATE, Clock, creep
 from firstpath.formats.devices.stamps import Stamp
 
 SMALLEST_STEP = 0.001  # s between rounds that were logged or received together
 SAME_ROUND = 0.02  # s within which single ranges to different anchors are one round
 LARGEST_LAG = 2.0  # s; a device clock further behind the stamps has been stopped, and is set forward
-UNIX_TIMES = 1e9  # s; a clock that shows more does not restart
-ROUNDS_TO_RESTART = 3  # in a row that must lie far back before a sender is taken to have restarted
 
 
 @dataclass(slots=True)
@@ -25,8 +24,9 @@ class _Tag:
     stamp_clock: Clock | None = None
     clock: Clock | None = None
     offset: float | None = None  # stamp minus device clock
-    newest: float | None = None  # of the stated times
-    behind: list[float] = field(default_factory=list)
+    stated: Clock | None = None
+    step: float | None = None  # s between rounds in the latest full second, when stamps are whole seconds
+    in_second: int | None = None  # rounds so far under this stamp, if they were counted from its start
     parts: set[str] = field(default_factory=set)  # anchors in the latest round
     recent: deque[Any] = field(default_factory=lambda: deque(maxlen=4))
 
@@ -37,6 +37,7 @@ class Timeline:
     def __init__(self, rate: float, clock_period: float | None, counter_period: int) -> None:
         self.rate, self._clock_period, self._counter_period = rate, clock_period, counter_period
         self.timed = False  # whether any round had a stamp or a clock
+        self.keeps_stated = False  # set where a `Sequencer` follows, which also knows when each row came
         self._latest = 0.0
         self._tags: dict[str, _Tag] = {}
 
@@ -56,24 +57,14 @@ class Timeline:
         return False
 
     def states_times(self, tag: str) -> bool:
-        return tag in self._tags and self._tags[tag].newest is not None
+        return tag in self._tags and self._tags[tag].stated is not None
 
     def stated(self, tag: str, seconds: float) -> float | None:
         """A time that a sender states, with restarts undone. None for a row that is, so far, only very late."""
         state = self._state(tag)
-        if seconds > UNIX_TIMES:
-            state.newest = seconds
-            return seconds
-        if state.newest is not None and seconds < state.newest - LATE:
-            if seconds not in state.behind:
-                state.behind.append(seconds)
-            if len(state.behind) < ROUNDS_TO_RESTART:
-                return None
-            state.newest = None
-        if state.behind:
-            state.behind = []
-        state.newest = seconds if state.newest is None else max(seconds, state.newest)
-        return self._unwrap(state, seconds)
+        state.stated = state.stated or Clock(self._clock_period, wary=True)
+        time = seconds if self.keeps_stated else state.stated.advance(seconds)
+        return None if math.isnan(time) else time
 
     def _unwrap(self, state: _Tag, seconds: float) -> float:
         state.clock = state.clock or Clock(self._clock_period)
@@ -131,8 +122,17 @@ class Timeline:
         return seconds + (state.offset or 0.0)
 
     def _by_stamp(self, state: _Tag, stamp: Stamp, steps: int) -> float:
-        if state.time is None or stamp.seconds > state.time:
-            return stamp.seconds
-        if stamp.whole:  # spread over what is left of the second
-            return state.time + max(min(steps / self.rate, stamp.seconds + 0.95 - state.time), SMALLEST_STEP)
-        return state.time + SMALLEST_STEP
+        if state.time is None or state.stamp is None:
+            return max(stamp.seconds, -math.inf if state.time is None else state.time + SMALLEST_STEP)
+        if not stamp.whole:
+            # A step back is taken only from a stray stamp, or everything after it would be crowded there.
+            stray = state.stamp.seconds - stamp.seconds > LATE
+            return stamp.seconds if stray or stamp.seconds > state.time else state.time + SMALLEST_STEP
+        if stamp.seconds == state.stamp.seconds:
+            state.in_second = state.in_second and state.in_second + steps
+            return creep(state.time, steps * (state.step or 1 / self.rate), stamp.seconds + 1)
+        follows = stamp.seconds - state.stamp.seconds == 1
+        if follows and state.in_second:
+            state.step = 1 / state.in_second
+        state.in_second = 1 if follows else None
+        return stamp.seconds

@@ -1,55 +1,13 @@
-"""Undoing wraps and restarts of a device's clock, for a stream and for a whole table."""
-
-from dataclasses import dataclass
+"""Undoing wraps and restarts in a whole table, where a step back may as well be rows out of order."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array
+from firstpath.formats.clock.jumps import BOOT, LATE, shift_after, wrap_period
 
-LATE = 1.0  # s; a shorter step back is a late row
-BOOT = 10.0  # s; a clock that restarts below this counts from the restart
 WITNESSES = 5  # rounds on each side of a step back that must bear it out
-# Counters of 16, 24 or 32 bits in ms or us, the radio's 40-bit clock, an hour and a day.
-PERIODS = (2**40 / 63_897_600_000, 2**24 / 1e6, 2**16 / 1e3, 3600.0, 2**32 / 1e6, 2**24 / 1e3, 86400.0, 2**32 / 1e3)
-
-
-def wrap_period(before: float, after: float, step: float, periods: tuple[float, ...] = PERIODS) -> float | None:
-    """The period that explains a step back from `before` to `after`, given the usual step between readings."""
-    for period in periods:
-        if before < period and after >= 0 and after + period - before <= max(5 * step, min(BOOT, period / 100)):
-            return period
-    return None
-
-
-def shift_after(before: float, after: float, step: float, periods: tuple[float, ...] = PERIODS) -> float:
-    """What to add to readings after a step back: a whole period, or enough to carry on from `before`."""
-    restart = before - after + (after if step < after < min(BOOT, before / 2) else step)
-    return wrap_period(before, after, step, periods) or restart
-
-
-@dataclass
-class Clock:
-    """Turns one device's readings, as they arrive, into times that never jump back."""
-
-    period: float | None = None  # s, if the counter's is known
-    late: float = LATE
-    _last: float | None = None
-    _step: float = 0.1
-    _shift: float = 0.0
-
-    def advance(self, reading: float) -> float:
-        """A reading at most `late` before the newest is passed on as it is."""
-        if self._last is None:
-            self._last = reading
-        elif reading < self._last - self.late:
-            self._shift += shift_after(self._last, reading, self._step, (self.period,) if self.period else PERIODS)
-            self._last = reading
-        elif reading > self._last:
-            self._step += 0.2 * (min(reading - self._last, BOOT) - self._step)
-            self._last = reading
-        return reading + self._shift
 
 
 def undo_resets(time: Array, tag: Array, anchor: Array, distance: Array) -> Array:
