@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from faultless import faultless
 from scipy.integrate import cumulative_trapezoid
 from scipy.spatial.transform import Rotation
 
@@ -12,17 +13,13 @@ IDEAL_WHEELS = dict.fromkeys(["speed_noise", "yaw_rate_noise", "scale", "yaw_rat
 G = 9.80665
 
 
-@pytest.fixture
-def drive(faultless):
-    def drive(seed=0, duration=30, **keys):
-        tag = {"id": "T", "motion": "vehicle", "height": 10, "pause": 1, "imu": IDEAL_IMU}
-        return simulate(faultless(tags=[tag | keys], duration=duration), seed)
-
-    return drive
+def drive(seed=0, duration=30, **keys):
+    tag = {"id": "T", "motion": "vehicle", "height": 10, "pause": 1, "imu": IDEAL_IMU}
+    return simulate(faultless(tags=[tag | keys], duration=duration), seed)
 
 
 @pytest.mark.parametrize("motion", ["vehicle", "walking", "drone"])
-def test_an_ideal_imu_integrates_to_the_true_poses(drive, motion):
+def test_an_ideal_imu_integrates_to_the_true_poses(motion):
     run = drive(motion=motion, duration=12)
     imu, attitude = run.imu, [Rotation.from_euler("ZYX", run.attitude[0, ::-1]).as_matrix()]
     for step in Rotation.from_rotvec((imu.rate[1:] + imu.rate[:-1]) / 400).as_matrix():
@@ -41,7 +38,7 @@ def test_an_ideal_imu_integrates_to_the_true_poses(drive, motion):
 
 
 @pytest.mark.parametrize(("seed", "path"), [(0, []), (1, []), (2, [[1, 1], [8, 1], [8, 6]])])
-def test_ideal_wheels_integrate_to_the_true_track_through_stops_and_reversals(drive, seed, path):
+def test_ideal_wheels_integrate_to_the_true_track_through_stops_and_reversals(seed, path):
     run = drive(seed, 60, odometry=IDEAL_WHEELS, path=path)
     yaw = run.truth.yaw[0] + cumulative_trapezoid(run.odometry.yaw_rate, dx=0.005, initial=0)
     moved = cumulative_trapezoid(run.odometry.speed * np.exp(1j * yaw), dx=0.005, initial=0)
@@ -49,7 +46,7 @@ def test_ideal_wheels_integrate_to_the_true_track_through_stops_and_reversals(dr
     assert np.abs(run.odometry.yaw_rate).max() < 5
 
 
-def test_each_sensor_error_is_what_its_key_says(drive):
+def test_each_sensor_error_is_what_its_key_says():
     ideal = drive(odometry=IDEAL_WHEELS)
     imu = IDEAL_IMU | {"lag": 0.1, "scale": 0.05, "mounting": [180, 0, 0], "force_noise": 0.02}
     run = drive(imu=imu, odometry=IDEAL_WHEELS | {"scale": 0.03, "yaw_rate_bias": 0.01, "slip": 0.2})
@@ -62,12 +59,12 @@ def test_each_sensor_error_is_what_its_key_says(drive):
     assert np.median(run.odometry.yaw_rate - ideal.odometry.yaw_rate) == pytest.approx(0.01, abs=1e-5)
 
 
-def test_samples_join_across_blocks_even_those_without_ranges(drive):
+def test_samples_join_across_blocks_even_those_without_ranges():
     run = drive(duration=300, rate=0.005, imu=IDEAL_IMU | {"rate": 1000})
     assert np.abs(run.imu.time - np.arange(300_000) / 1000).max() < 1e-6
 
 
-def test_tags_on_a_body_range_from_their_mounts(faultless):
+def test_tags_on_a_body_range_from_their_mounts():
     first = {"id": "L", "body": "cart", "mount": [0.5, 0.3, 1], "motion": "vehicle", "height": 19, "count": 2}
     run = simulate(faultless(tags=[first, {"id": "R", "body": "cart", "mount": [-0.5, 0, 1], "count": 2}]))
     assert run.truth.tags == ("cart1", "cart2")
@@ -90,6 +87,6 @@ def test_tags_on_a_body_range_from_their_mounts(faultless):
         ([{"id": "L", "body": "R"}, {"id": "R"}], "'R' is used more than once"),
     ],
 )
-def test_a_body_that_cannot_be_is_refused(faultless, tags, message):
+def test_a_body_that_cannot_be_is_refused(tags, message):
     with pytest.raises(FirstpathError, match=message):
         faultless(tags=tags)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from faultless import faultless
 from scipy.constants import speed_of_light
 
 from firstpath.core.ticks import TICKS_PER_SECOND, WRAP
@@ -22,7 +23,7 @@ def residuals(run):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_an_anchors_error_biases_its_pairs_with_either_sign_and_a_common_one_cancels(faultless, mode):
+def test_an_anchors_error_biases_its_pairs_with_either_sign_and_a_common_one_cancels(mode):
     scenario = faultless({"mode": mode, "offset": 3.0, "reference": "nearest", "dropouts": 0.2}, duration=500)
     anchors = [anchor.model_copy(update={"offset": 0.5 * (anchor.id == "B")}) for anchor in scenario.anchors]
     run = simulate(load_scenario(scenario, anchors=anchors))
@@ -33,26 +34,26 @@ def test_an_anchors_error_biases_its_pairs_with_either_sign_and_a_common_one_can
     assert not (run.ranges.anchor == run.ranges.reference).any()
 
 
-def test_an_uplink_round_shares_its_references_error(faultless):
+def test_an_uplink_round_shares_its_references_error():
     run = simulate(faultless({"mode": "uplink", "noise": 0.1}, duration=200))
     assert not run.ranges.reference.any()
     assert np.cov(residuals(run).reshape(-1, 3).T) == pytest.approx(0.01 * (1 + np.eye(3)), abs=0.002)
 
 
-def test_downlink_pairs_follow_each_other_across_blocks(faultless):
+def test_downlink_pairs_follow_each_other_across_blocks():
     ranges = simulate(faultless({"mode": "downlink"}, duration=500)).ranges
     assert len(ranges) == len(np.unique(ranges.time)) == 20_000 - 1
     assert np.array_equal(ranges.reference[1:], ranges.anchor[:-1])
 
 
-def test_ranging_and_tdoa_tags_share_a_site(faultless):
+def test_ranging_and_tdoa_tags_share_a_site():
     tags = [{"id": mode, "mode": mode, "height": 20} for mode in ("ranging", *MODES)]
     ranges = simulate(faultless(tags=tags)).ranges
     assert np.array_equal(ranges.reference < 0, ranges.tag == 0)
     assert np.abs(ranges.range - ranges.true_range).max() < 0.1
 
 
-def test_stamps_between_anchors_give_their_distance_by_double_sided_ranging(faultless):
+def test_stamps_between_anchors_give_their_distance_by_double_sided_ranging():
     """The formula of Neirynck et al. needs no knowledge of either clock."""
     arrivals = simulate(faultless({"mode": "uplink"}, clocks={"sync_rate": 50}, duration=40)).arrivals
     out, back = (arrivals.take((arrivals.sender == a) & (arrivals.receiver == b)) for a, b in ((0, 2), (2, 0)))

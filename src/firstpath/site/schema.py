@@ -244,7 +244,7 @@ class Clocks(_Section):
 
     sync_rate: Rate = 5.0  # packets a second from each anchor
     drift: Annotated[float, Field(ge=0, le=100)] = 5.0  # ppm, deviation of the crystals' drawn errors
-    wander: Annotated[float, Field(ge=0, le=1)] = 0.002  # ppm by which one changes in a second, as a random walk
+    wander: Annotated[float, Field(ge=0, le=1)] = 0.004  # ppm by which one changes in a second, as a random walk
 
 
 class Serve(_Pictured):
