@@ -159,8 +159,11 @@ def test_a_tracker_takes_more_anchors_as_it_runs():
     fixes = tracker.update(ranges.take(slice(300, None)))
     assert fixes.anchors.min() == 6
     assert misses(fixes, truth).max() < 0.2
-    with pytest.raises(FirstpathError, match="not removed"):
-        tracker.set_site(replace(HALL, anchors=HALL.anchors[::-1]))
+    tracker.set_site(replace(HALL, anchors=HALL.anchors[:0:-1], positions=HALL.positions[:0:-1]))
+    later, truth = walk(12)
+    fixes = tracker.update(later.take(slice(600, None)))
+    assert tracker.summary().skipped["not in the anchors file (anchor A0)"] == 20
+    assert misses(fixes, truth).max() < 0.2
 
 
 @pytest.mark.parametrize(

@@ -54,10 +54,18 @@ def by_time(ranges: Ranges, rows: Array) -> Array:
     return rows[np.lexsort((ranges.tag[rows], ranges.time[rows]))]
 
 
-def reindexed(ranges: Ranges, codes: Array, site: Site) -> Ranges:
+def reindexed(ranges: Ranges, codes: Array, site: Site, **columns: object) -> Ranges:
     """The ranges indexed by the site's anchors, given each of their own anchors' index there, or -1."""
-    reference = None if ranges.reference is None else np.append(codes, np.int32(-1))[ranges.reference]
-    return replace(ranges, anchor=codes[ranges.anchor], reference=reference, anchors=site.anchors)
+    if ranges.reference is not None:
+        columns["reference"] = np.append(codes, np.int32(-1))[ranges.reference]
+    changed = object.__new__(Ranges)  # `replace` would take a quarter of a robot's whole call to `Tracker.update`
+    vars(changed).update(vars(ranges), anchor=codes.take(ranges.anchor), anchors=site.anchors, **columns)
+    return changed
+
+
+def is_plain(ranges: Ranges) -> bool:
+    """Whether these are real ranges to known anchors, in order of time, with none twice in a round."""
+    return ranges.reference is None and _is_plain(ranges.time, ranges.tag, ranges.anchor, ranges.range)
 
 
 def find_usable(ranges: Ranges, given: Ranges, site: Site | None, skipped: Counter[str]) -> Array | None:
@@ -124,6 +132,14 @@ def _is_repeat(link: Array, first: int, row: int, seen: int) -> bool:
             if link[earlier] == link[row]:
                 return True
     return False
+
+
+@compiled
+def _is_plain(time: Array, tag: Array, anchor: Array, measured: Array) -> bool:
+    for row in range(1, len(time)):
+        if time[row] < time[row - 1]:
+            return False
+    return _all_real(time, anchor, measured) and not _repeats(time, tag, anchor)[1]
 
 
 @compiled

@@ -9,6 +9,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from firstpath.core.algebra import compiled, lean
+from firstpath.core.roster import with_room
 from firstpath.core.types import Array, Ranges
 from firstpath.formats.clock import jumps
 from firstpath.formats.clock.jumps import LATE, PERIODS, ClockState, follow
@@ -70,9 +71,7 @@ class Sequencer:
         `now` is a steady clock's time in seconds. Without it nothing waits for late ranges; infinity ends the
         stream. `whole` says that no round is known to go on in a later call.
         """
-        if len(ranges.tags) > len(self._tags):
-            self._tags = np.concatenate([self._tags, np.zeros(max(len(ranges.tags), len(self._tags)), _TAG)])
-        held = 0
+        self._tags, held = with_room(self._tags, len(ranges.tags)), 0
         if self._held is not None:
             held = len(self._held)
             ranges = Ranges.concatenate([replace(self._held, tags=ranges.tags, anchors=ranges.anchors), ranges])
