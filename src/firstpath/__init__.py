@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from firstpath.core.types import Site as Site
     from firstpath.core.types import Status as Status
     from firstpath.formats.read import read_anchors as read_anchors
+    from firstpath.formats.read import read_bodies as read_bodies
+    from firstpath.formats.read import read_fixes as read_fixes
+    from firstpath.formats.read import read_imu as read_imu
+    from firstpath.formats.read import read_odometry as read_odometry
     from firstpath.formats.read import read_ranges as read_ranges
     from firstpath.formats.read import read_truth as read_truth
     from firstpath.formats.write import write_fixes as write_fixes
@@ -23,7 +27,15 @@ if TYPE_CHECKING:
 _MODULES = {
     "core.errors": ("FirstpathError",),
     "core.types": ("Fixes", "Ranges", "Site", "Status"),
-    "formats.read": ("read_anchors", "read_ranges", "read_truth"),
+    "formats.read": (
+        "read_anchors",
+        "read_bodies",
+        "read_fixes",
+        "read_imu",
+        "read_odometry",
+        "read_ranges",
+        "read_truth",
+    ),
     "formats.write": ("write_fixes",),
     "models.load": ("load_model",),
     "pipeline.correct": ("correct",),

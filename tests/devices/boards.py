@@ -4,6 +4,8 @@ import json
 import math
 import struct
 from dataclasses import dataclass
+from functools import reduce
+from operator import xor
 
 CORNERS = [(0.0, 0.0, 2.4), (7.0, 0.0, 2.4), (7.0, 5.0, 2.4), (0.0, 5.0, 2.4)]
 HEX_IDS = ["0040", "12E4", "C1A7", "5B09"]
@@ -133,6 +135,79 @@ def linktrack_anchor(step, metres):
     return bytes(frame)
 
 
+def linktrack_node4(step, metres):
+    ranges = b"".join(bytes([i]) + _millimetres(value) for i, value in enumerate(metres))
+    tags = struct.pack("<B2xBB", 6, 90, len(metres)) + ranges
+    return _summed(struct.pack("<BBHBBII4xHB", 0x55, 6, 22 + len(tags), 3, 0, 77, 5000 + 100 * step, 4900, 1) + tags)
+
+
+def linktrack_node5(step, metres):
+    nodes = b"".join(
+        struct.pack("<BI", 1, 70_000 + i) + _millimetres(m) + bytes([171, 158]) for i, m in enumerate(metres)
+    )
+    return _summed(struct.pack("<BBHBIII4xHB", 0x55, 8, 25 + len(nodes), 2, 6, 77, 5000 + 100 * step, 4900, 4) + nodes)
+
+
+def linktrack_aoa(step, metres):
+    nodes = b"".join(
+        bytes([1, i]) + _millimetres(m) + struct.pack("<hBB2x", -950, 171, 158) for i, m in enumerate(metres)
+    )
+    return _summed(struct.pack("<BBHBBII4xHB", 0x55, 7, 22 + len(nodes), 2, 6, 77, 5000 + 100 * step, 4900, 4) + nodes)
+
+
+def makerfabs_dw3000(step, metres):
+    sequence = (251 + step) % 256 - 1
+    return f"T6,mask:F,seq:{sequence},beacon:3,range:({_centimetres(metres)}),ancid:(0,1,2,3,-1,-1,-1,-1)\r\n"
+
+
+def haoru(step, metres):
+    ranges = ",".join([f"{value:.2f}" for value in metres] + ["NULL"] * 4)
+    return f"mi,{7 + step / 10:.3f},{ranges},0.125000,-0.250000,9.750000,0.000000,0.500000,0.000000,T6\r\n"
+
+
+def bu03_pins(step, metres):
+    return b"\xaa\x25\x01" + struct.pack("<8I", *[round(value * 1000) for value in metres], 0, 0, 0, 0) + b"\x07\x55"
+
+
+def bu03_usb(step, metres):
+    raw = [round(value * 1000) for value in metres] + [0x0A0D, 0, 0, 0]  # a line end, in a slot that is masked
+    body = struct.pack("<BIHHBB8iB8i16x", 91, 100 * step, 6, 0, (250 + step) % 256, 15, *raw, 1, *[1] * 8)
+    return b"CmdM:4" + body + bytes([reduce(xor, body)]) + b"\r\n"
+
+
+def bu03_text(step, metres):
+    return "".join(f"BS{slot}: {value:.3f}m\r\n" for slot, value in enumerate([*metres, 0]))
+
+
+def uci(step, metres):
+    answers = [(a, "Ok (0x0)", m * 100) for a, m in zip(HEX_IDS, metres, strict=True)]
+    lines = ["# Ranging Data:", f"sequence n: {30 + step}", "ranging interval: 240.0 ms", "n of measurement: 5"]
+    for number, (anchor, status, centimetres) in enumerate([("0099", "RangingRxTimeout (0x21)", 65535), *answers], 1):
+        lines += [
+            f"# Measurement {number}:",
+            f"status: {status}",
+            f"mac address: {anchor[:2]}:{anchor[2:].lower()} hex",
+        ]
+        lines += [f"distance: {centimetres:.1f} cm", "AoA azimuth: 3.5 deg", "rssi: -61.5 dBm"]
+    return "\n    ".join(lines) + "\n\n"
+
+
+def reyax(step, metres):
+    answers = zip(HEX_IDS, ["", "a,b", "5 cm", "HELLO"], metres, strict=True)
+    return "".join(f"+OK\r\n+ANCHOR_RCV={a},{len(text)},{text},{round(m * 100)} cm,-71\r\n" for a, text, m in answers)
+
+
+def loco(step, metres):
+    return "".join(
+        f"Interrogating anchor {i}\r\ndistance {i}: {round(m * 1000):5d}mm\r\n" for i, m in enumerate(metres)
+    )
+
+
+def esphome(step, metres):
+    lines = [f"DIST anchor 0xB{i}: {m:.2f}m (from anchor {m + 0.01:.2f}m) took 8000 us" for i, m in enumerate(metres)]
+    return "".join(f"[I][tag:7]: {line}\n" for line in [*lines, "DIST anchor 0xB7: 900.00m implausible"])
+
+
 def decaranging_reception(seconds, peak, taps=1016):
     lines = [
         f"29 10 Rx time = {seconds:.15e} 0000000000".replace("e+", "e+0"),
@@ -196,6 +271,18 @@ BOARDS = {
         Board(linktrack_node2, "linktrack", SLOTS, "6"),
         Board(linktrack_node3, "linktrack", SLOTS, "6"),
         Board(linktrack_anchor, "linktrack", SLOTS, "6"),
+        Board(linktrack_node4, "linktrack", SLOTS, "6"),
+        Board(linktrack_node5, "linktrack", ["70000", "70001", "70002", "70003"], "6"),
+        Board(linktrack_aoa, "linktrack", SLOTS, "6"),
+        Board(makerfabs_dw3000, "makerfabs-dw3000", SLOTS, "6", period=1.4),
+        Board(haoru, "trek1000", SLOTS, "6"),
+        Board(bu03_pins, "bu03", SLOTS),
+        Board(bu03_usb, "bu03", SLOTS, "6"),
+        Board(bu03_text, "bu03-text", SLOTS),
+        Board(uci, "dwm3001-uci", HEX_IDS, period=0.24),
+        Board(reyax, "reyax", HEX_IDS),
+        Board(loco, "loco", SLOTS),
+        Board(esphome, "esphome", ["B0", "B1", "B2", "B3"], period=5),
         Board(json_rounds, "jsonl", HEX_IDS, "cart"),
         Board(json_rows, "jsonl", HEX_IDS, "cart"),
     ]

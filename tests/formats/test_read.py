@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_CIR_TAPS, MAX_LINE_BYTES
 from firstpath.core.types import Status
-from firstpath.formats import text
 from firstpath.formats.read import read_anchors, read_fixes, read_ranges, read_truth
+from firstpath.formats.tables import cells
 
 CLEAN = "time,tag,anchor,range\n0.5,T,0040,1.25\n0.5,T,12E4,-0.2\n1200.5,T,0040,3.125\n"
 EXPECTED = [(0.5, "T", "0040", 1.25), (0.5, "T", "12E4", -0.2), (1200.5, "T", "0040", 3.125)]
@@ -77,7 +77,8 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, name):
 
 
 def test_a_wide_table_may_carry_the_true_position(saved):
-    assert read_ranges(saved("t,north,south,east,x,y\n0,1,2,3,4,5\n")).ranges.anchors == ("north", "south", "east")
+    walls = ("north", "south", "east")
+    assert read_ranges(saved("t,north,south,east,x,y\n0,1,2,3,4,5\n"), anchors=walls).ranges.anchors == walls
 
 
 def test_a_name_is_never_a_pattern(saved):
@@ -111,12 +112,12 @@ def test_json_lines_with_a_cut_line_and_mixed_ids(saved):
     assert recording.skipped == {"cut short or garbled (line 3)": 1}
 
 
-def test_blocks_do_not_change_the_result(saved, monkeypatch):
-    path = saved(HEADER + "\n" + "".join(f"{i},T{i % 3},A{i % 5},{i / 8}\n" + "cut\n" * (i == 70) for i in range(99)))
-    whole = read_ranges(path)
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 64)
-    assert rows_of(read_ranges(path)) == rows_of(whole)
-    assert read_ranges(path).skipped == whole.skipped == {"cut short or garbled (line 73)": 1}
+def test_line_numbers_hold_deep_in_a_large_file(saved):
+    rows = [f"{i / 10},T{i % 3},A{i % 5},{1 + i % 7}\n" for i in range(200_000)]
+    rows[150_000], rows[190_000] = "cut\n", "19000,T0,A0,?\n"
+    recording = read_ranges(saved(HEADER + "\n" + "".join(rows)))
+    assert recording.skipped == {"cut short or garbled (line 150002)": 1, "range is not a number (line 190002)": 1}
+    assert rows_of(recording)[-1] == (19999.9, "T1", "A4", 3)
 
 
 @pytest.mark.parametrize(
@@ -131,12 +132,12 @@ def test_blocks_do_not_change_the_result(saved, monkeypatch):
 )
 @pytest.mark.parametrize("block", [1, 1000])
 def test_cir_cells(saved, table, block, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(cells, "CIR_BLOCK", block)
     np.testing.assert_array_equal(read_ranges(saved(table)).ranges.cir, [[1.5, 2, 3], [4, 5, np.nan], [np.nan] * 3])
 
 
 def test_a_later_block_may_have_longer_cirs(saved, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(cells, "CIR_BLOCK", 1)
     cir = read_ranges(saved("time,anchor,range,cir\n0,A,1,\n1,A,1,5\n2,A,1,6 7\n")).ranges.cir
     np.testing.assert_array_equal(cir, [[np.nan, np.nan], [5, np.nan], [6, 7]])
 

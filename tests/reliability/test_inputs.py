@@ -11,9 +11,9 @@ import pytest
 
 from firstpath.core import limits
 from firstpath.core.errors import FirstpathError, require_extra
-from firstpath.formats import text
 from firstpath.formats.devices.logs import read_log
 from firstpath.formats.read import read_anchors, read_ranges
+from firstpath.formats.tables import cells
 from firstpath.formats.write import write_anchors, write_ranges, write_truth
 
 ODD_IDS = ("=1+1", "@SUM(A1)", "<b>bold</b>", "$x^{$", "\x1b[31m", "台所")
@@ -41,11 +41,11 @@ def test_a_log_may_start_with_the_noise_of_plugging_in(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (json.dumps([{"time": 0, "anchor": "A", "range": 1}], indent=1).encode(), "JSON Lines"),
-        ("from: 7D\t Range: 1.25 m\r\n".encode("utf-16"), "not UTF-16"),
-        (b"a," + b"[" * 100_000 + b",b\n1,2\n", "neither a table"),  # once took minutes
+        ("from: 7D\t Range: 1.25 m\r\n".encode("utf-16-le"), "UTF-16 needs its byte-order mark"),
+        (b"55 05 1d 00 02 00 e8 03 00 00 d0 07\n" * 3, "hex dump"),
+        (b"a," + b"[" * 100_000 + b",b\n1,2\n", "header is missing"),  # once took minutes
     ],
-    ids=["indented", "utf-16 log", "long name"],
+    ids=["bare utf-16", "hex dump", "long name"],
 )
 def test_what_cannot_be_read_says_why(tmp_path, content, cause):
     (tmp_path / "ranges").write_bytes(content)
@@ -53,10 +53,10 @@ def test_what_cannot_be_read_says_why(tmp_path, content, cause):
         read_ranges(tmp_path / "ranges")
 
 
-@pytest.mark.parametrize("block", [100, 10**6])
+@pytest.mark.parametrize("block", [10, 10**6])
 def test_one_long_cir_cannot_fill_the_memory(tmp_path, monkeypatch, block):
     monkeypatch.setattr(limits, "MAX_CIR_PADDING", 10_000)
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(cells, "CIR_BLOCK", block)
     path, cir = tmp_path / "ranges.csv", "1 " * 100
     path.write_text("time,anchor,range,cir\n" + f"0,A,1,{cir}\n" * 200)
     assert read_ranges(path).ranges.cir.shape == (200, 100)

@@ -1,11 +1,23 @@
 """Options that several commands share."""
 
+import inspect
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from firstpath.cli.console import say
 from firstpath.core.errors import FirstpathError
+from firstpath.core.text import printable
+from firstpath.formats.options import NamingOptions
+
+if TYPE_CHECKING:
+    from firstpath.core.types import Recording, Site, Track
 
 Anchors = Annotated[Path | None, typer.Option("--anchors", help="Table of anchor,x,y and optionally z, in metres.")]
 Truth = Annotated[
@@ -26,6 +38,7 @@ Model = Annotated[
 Units = Annotated[Literal["m", "cm", "mm"] | None, typer.Option("--units", help="Unit of a table's ranges [m].")]
 Format = Annotated[str | None, typer.Option("--format", metavar="NAME", help="Device format, if not recognised.")]
 Rate = Annotated[float | None, typer.Option("--rate", metavar="HZ", help="Rounds a second, for a log with no times.")]
+Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="ID", help="Only this tag (repeat).")]
 Seed = Annotated[int, typer.Option("--seed", min=0, help="Seed of all random choices.")]
 Workers = Annotated[int | None, typer.Option("--workers", min=1, help="Local workers [one per core].")]
 Cluster = Annotated[str | None, typer.Option("--cluster", metavar="ADDRESS", help="Use this Dask scheduler instead.")]
@@ -42,3 +55,105 @@ def parse_heights(values: list[str] | None) -> float | dict[str, float] | None:
     if "" in heights and len(values) > 1:
         raise FirstpathError("give --height once for all tags, or as TAG=M for each")
     return heights.get("", heights)
+
+
+TABLES = ("ranges", "anchors", "truth", "fixes", "imu", "odometry", "body")
+_FOR_TABLE = re.compile(rf"({'|'.join(TABLES)}):(?=\S)")
+
+
+def _repeated(*names: str, metavar: str, help: str) -> Any:
+    return typer.Option(*names, metavar=f"[TABLE:]{metavar}", help=help)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a command's files. A value is for the ranges, unless it starts with a table's name, as `truth:`."""
+
+    units: Units = None
+    format: Format = None
+    rate: Rate = None
+    columns: Annotated[
+        list[str] | None,
+        _repeated("--columns", metavar="OURS=THEIRS,...", help="As range_cm=dist. TABLE is anchors, truth and so on."),
+    ] = None
+    header: Annotated[
+        list[str] | None, _repeated("--header", metavar="NAME,...", help="The columns of a table with no header.")
+    ] = None
+    pattern: Annotated[
+        list[str] | None, _repeated("--pattern", metavar="TEXT", help="Home-made lines, as '{anchor}: {range_mm}'.")
+    ] = None
+    topic: Annotated[
+        list[str] | None,
+        _repeated("--topic", "--sheet", metavar="NAME", help="A bag's topics, as globs, or a workbook's sheet."),
+    ] = None
+    join: Annotated[bool, typer.Option("--join", help="The files are one recording.")] = False
+
+    def of(self, table: str, main: str = "ranges") -> NamingOptions:
+        """The keywords for one table's reader. `main` is the table that values with no table's name are for."""
+
+        def own(values: list[str] | None) -> list[str]:
+            found = [(_FOR_TABLE.match(value), value) for value in values or ()]
+            return [
+                value[start.end() if start else 0 :] for start, value in found if (start[1] if start else main) == table
+            ]
+
+        header, pattern = own(self.header), own(self.pattern)
+        if len(header) > 1 or len(pattern) > 1:
+            raise FirstpathError(f"give --header or --pattern once for the {table}")
+        return {
+            "columns": ",".join(own(self.columns)),
+            "header": "".join(header),
+            "pattern": "".join(pattern),
+            "topic": own(self.topic),
+        }
+
+    def of_ranges(self) -> dict[str, Any]:
+        """The keywords for `read_ranges`."""
+        return {"units": self.units, "format": self.format, "rate": self.rate, **self.of("ranges")}
+
+    def site(self, anchors: Path | None) -> "Site | None":
+        from firstpath.formats.read import read_anchors
+
+        return None if anchors is None else read_anchors(anchors, **self.of("anchors"))
+
+    def recordings(self, logs: Sequence[Path], **more: Any) -> "list[Recording]":
+        """One for each log, or with --join one in all. `more` are further keywords of `read_ranges`."""
+        from firstpath.formats.read import read_ranges
+
+        return [read_ranges(log, **self.of_ranges() | more) for log in ([list(logs)] if self.join else logs)]
+
+    def recording(self, logs: Sequence[Path], **more: Any) -> "Recording":
+        if len(logs) > 1 and not self.join:
+            raise FirstpathError("give one file of ranges, or --join if these are one recording")
+        return self.recordings(logs, **more)[0]
+
+    def truths(self, paths: Sequence[Path] | None, skipped: Counter[str]) -> "list[Track]":
+        from firstpath.core.types import Track
+        from firstpath.formats.read import read_truth
+
+        tracks = [read_truth(path, skipped, **self.of("truth")) for path in paths or ()]
+        return [Track.concatenate(tracks)] if self.join and tracks else tracks
+
+
+def reads(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the fields of `Reading` as options, in place of its parameter `reading`.
+
+    A table that is refused is shown below the message, as far as it was understood.
+    """
+    shared = inspect.signature(Reading).parameters
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        reading = Reading(**{name: given.pop(name) for name in shared})
+        try:
+            command(**given, reading=reading)
+        except FirstpathError as error:
+            if not hasattr(error, "__notes__"):
+                raise
+            say("\n".join([f"firstpath: {printable(str(error))}", *error.__notes__]))
+            raise SystemExit(1) from error
+
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "reading"]
+    run.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *shared.values()]}
+    return run

@@ -8,12 +8,16 @@ _EXTRAS = {
     "live": ("serial", "paho", "starlette", "uvicorn", "websockets", "prometheus_client"),
     "cluster": ("distributed",),
     "mavlink": ("pymavlink",),
-    "mcap": ("mcap", "mcap_ros2"),
+    "mcap": ("mcap",),
+    "bags": ("rosbags",),
 }
 
 
 class FirstpathError(Exception):
-    """A problem that the user can fix. The message is one line that names the cause."""
+    """A problem that the user can fix. The message is one line that names the cause.
+
+    The refusal of a table also has notes: its first rows as they were understood.
+    """
 
 
 def require_extra(extra: str) -> None:

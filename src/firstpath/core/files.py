@@ -28,7 +28,8 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         yield temporary
         temporary.replace(target)
     except FirstpathError as error:  # from a writer that was handed the temporary path
-        raise FirstpathError(str(error).replace(str(temporary), str(path))) from error
+        error.args = (str(error).replace(str(temporary), str(path)),)
+        raise
     except OSError as error:
         if error.filename not in (None, str(temporary)):
             raise

@@ -5,15 +5,13 @@ from matplotlib.figure import Figure
 
 from firstpath.core.files import PathLike
 from firstpath.core.tracks import group_rows
-from firstpath.core.types import Array, Fixes, Ranges, Site, Status, Track
+from firstpath.core.types import Array, Fixes, Ranges, Site, Track
 from firstpath.evaluate import summary
 from firstpath.evaluate.metrics import CHI_SQUARE_95, Evaluation, evaluate
 from firstpath.evaluate.page import Page
 from firstpath.evaluate.pairing import true_positions
-from firstpath.formats.figures import draw_floor, literal, new_figure
+from firstpath.formats.figures import by_colour, literal, map_figure, new_figure
 
-MAX_POINTS = 30_000  # drawn on the map
-MAX_COLOURS = 8  # more tags than this share one colour
 TIME_BINS = 500
 
 
@@ -55,42 +53,11 @@ def write_report(
     return evaluation
 
 
-def _thinned(count: int) -> Array:
-    """Rows to draw; random, because a stride would pick the same tags from every round."""
-    return np.sort(np.random.default_rng(0).choice(count, min(count, MAX_POINTS), replace=False))
-
-
-def _by_colour(fixes: Fixes) -> list[tuple[str, Array]]:
-    if not 1 < len(fixes.tags) <= MAX_COLOURS:
-        return [("fixes", np.arange(len(fixes)))]
-    return [(f"tag {literal(fixes.tags[code])}", rows) for code, rows in group_rows(fixes.tag)]
-
-
-def map_figure(fixes: Fixes, truth: Track, site: Site | None, walls: Array | None) -> Figure:
-    fixes, truth = fixes.take(_thinned(len(fixes))), truth.take(_thinned(len(truth)))
-    width, depth = np.ptp(np.vstack([truth.position, *([site.positions] if site else [])])[:, :2], axis=0) + 1
-    figure = new_figure(9, float(np.clip(7.5 * depth / width + 1, 3, 7)))
-    axes = figure.subplots()
-    for label, rows in _by_colour(fixes):
-        axes.plot(*fixes.position[rows, :2].T, ".", markersize=2.5, label=label)
-    doubtful = fixes.position[(fixes.status != Status.OK) & (fixes.status != Status.LOST)]
-    if len(doubtful):
-        axes.plot(*doubtful[:, :2].T, "x", color="crimson", markersize=3, markeredgewidth=0.6, label="not ok")
-    order = np.lexsort((truth.time, truth.tag))
-    points, starts = truth.position[order, :2], np.flatnonzero(np.diff(truth.tag[order], prepend=-1))
-    axes.plot(*np.insert(points, starts, np.nan, axis=0).T, color="black", linewidth=0.6, label="truth")
-    spots = np.ptp(np.stack([np.minimum.reduceat(points, starts), np.maximum.reduceat(points, starts)]), axis=0) < 0.02
-    axes.plot(*points[starts[spots.all(axis=1)]].T, "+", color="black", markeredgewidth=0.8)
-    draw_floor(axes, site, walls)
-    figure.legend(loc="outside right upper", markerscale=2, frameon=False)
-    return figure
-
-
 def _distribution(fixes: Fixes, errors: Array) -> Figure:
     figure = new_figure(9, 3.4)
     axes = figure.subplots()
     shares = np.linspace(0, 100, 501)
-    groups = _by_colour(fixes)
+    groups = by_colour(fixes)
     for label, rows in groups:
         axes.plot(np.percentile(errors[rows], shares), shares, label=label)
     axes.set(xlabel="error (m)", ylabel="fixes (%)", ylim=(0, 100), xlim=(0, 1.2 * np.percentile(errors, 99) + 1e-3))

@@ -1,6 +1,7 @@
 """Arrow arrays from and to NumPy. PyArrow's own conversions import pandas, which would double a small job's time."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -23,12 +24,17 @@ def _bits(flags: Array) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
-def to_numpy(values: pa.Array, dtype: type = np.float64, missing: float = np.nan) -> Array:
+def to_numpy(values: pa.Array | pa.ChunkedArray, dtype: type = np.float64, missing: float = np.nan) -> Array:
     """A writable copy of numbers or flags, with `missing` for null."""
-    if not len(values):
-        return np.empty(0, dtype)
-    values = values.cast(pa.from_numpy_dtype(dtype), safe=False)
-    copy: Array = np.frombuffer(values.buffers()[1], dtype, len(values) + values.offset)[values.offset :].copy()
+    kind = pa.from_numpy_dtype(dtype)
+    values = values if values.type == kind else values.cast(kind, safe=False)
+    chunks = [chunk for chunk in getattr(values, "chunks", [values]) if len(chunk)]
+    views: list[Array] = [
+        np.frombuffer(chunk.buffers()[1], dtype, len(chunk) + chunk.offset)[chunk.offset :] for chunk in chunks
+    ]
+    # Arrow's pool keeps its pages, where NumPy would fault in fresh ones, which takes longer than the copy.
+    copy: Array = np.frombuffer(pa.allocate_buffer(len(values) * kind.byte_width), dtype)
+    np.concatenate(views or [copy], out=copy)
     if values.null_count:
         copy[to_flags(pc.is_null(values))] = missing
     return copy
@@ -41,7 +47,7 @@ def to_flags(values: pa.Array) -> Array:
 
 def text_array(texts: Sequence[str]) -> pa.Array:
     encoded = [text.encode(errors="backslashreplace") for text in texts]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    offsets = np.array([0, *accumulate(map(len, encoded))], np.int32)
     return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
 
 

@@ -103,6 +103,21 @@ class McapWriter:
         self._writer.finish()
 
 
+def tag_of_topic(topic: str) -> str | None:
+    """The tag of a topic that we wrote."""
+    ours = re.fullmatch(r"/firstpath/tag_(\w+)/pose", topic)
+    return ours and re.sub(r"_([0-9a-f]{1,5})x", lambda found: chr(int(found[1], 16)), ours[1])
+
+
+def covariance_columns(covariance: Array) -> dict[str, float]:
+    """The columns of a fix from a pose's (36,) covariance. ROS leaves one that it does not know at 0."""
+    xx, xy, yy, zz, yaw = covariance[[0, 1, 7, 14, 35]].tolist()
+    columns = {"cov_xx": xx, "cov_xy": xy, "cov_yy": yy} if 0 < xx < UNKNOWN_VARIANCE else {}
+    columns |= {"cov_zz": 0.0 if zz == GIVEN_HEIGHT_SD**2 else zz} if 0 < zz < UNKNOWN_VARIANCE else {}
+    unknown = {"qw": np.nan} if yaw >= UNKNOWN_VARIANCE else {}
+    return columns | (unknown or ({"yaw_sd": yaw**0.5} if yaw > 0 else {}))
+
+
 def _messages(fixes: Fixes, stamps: Array) -> Array:
     messages = np.zeros(len(fixes), _MESSAGE)
     messages["encapsulation"], messages["frame_length"], messages["frame"] = b"\0\1\0\0", 4, b"map"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,10 @@ from firstpath.core.files import PathLike, atomic_path
 from firstpath.core.types import Array, Arrivals, Bodies, Fixes, Imu, Odometry, Ranges, Recording, Site, Status, Track
 from firstpath.formats.arrays import is_list, is_text, list_array, text_array, to_arrow
 from firstpath.formats.formulas import guard
+from firstpath.formats.options import NamingOptions
 from firstpath.formats.poses import McapWriter, TumWriter
+from firstpath.formats.read import long_table
+from firstpath.formats.tables.passthrough import all_rows
 
 BLOCK_CELLS = 1_000_000  # formatted at a time, which bounds memory
 _OPTIONAL_FIX_COLUMNS = ("yaw", "yaw_sd", "roll", "pitch", "floor")
@@ -78,7 +81,7 @@ def odometry_table(odometry: Odometry) -> pa.Table:
 def track_table(track: Track) -> pa.Table:
     axes = "xy" if len(track) and np.isnan(track.position[:, 2]).all() else "xyz"
     positions = dict(zip(axes, track.position.T, strict=False))
-    yaw = {} if track.yaw is None else {"yaw": track.yaw}
+    yaw = {} if track.yaw is None else {"yaw": np.fmod(track.yaw, 2 * np.pi)}
     return _table({"time": track.time, "tag": _named(track.tag, track.tags)} | positions | yaw)
 
 
@@ -287,23 +290,18 @@ def _extend(table: pa.Table, columns: Mapping[str, Array]) -> pa.Table:
     return table
 
 
-def write_with_columns(source: object, recording: Recording, columns: Mapping[str, Array], path: PathLike) -> None:
+def write_with_columns(
+    source: object, recording: Recording, added: Mapping[str, Array], path: PathLike, **options: Unpack[NamingOptions]
+) -> None:
     """Write the rows of `source` in their order, plus (n,) numbers for the n ranges that were read from it.
 
     A row that gave no range gets empty cells. A wide table or a device log is written as a long table.
     """
-    from firstpath.formats.passthrough import source_rows
-
     if recording.rows is None:
-        _write_ranges(path, recording.ranges, columns)
+        _write_ranges(path, recording.ranges, added)
         return
-    order = np.argsort(recording.rows, kind="stable")
-    rows, start = recording.rows[order].astype(np.int64), 0
-    with open_table(path) as writer:
-        for table, filled in source_rows(source, typed=table_suffix(path) != ".csv"):
-            inside = slice(*np.searchsorted(rows, [start, start + len(table)]))
-            added = {name: np.full(len(table), np.nan) for name in columns}
-            for name, values in added.items():
-                values[rows[inside] - start] = columns[name][order[inside]]
-            writer.write(_extend(table, added).filter(to_arrow(filled)))
-            start += len(table)
+    table, filled = all_rows(long_table(source, **options), typed=table_suffix(path) != ".csv")
+    padded = {name: np.full(len(table), np.nan) for name in added}
+    for name, values in padded.items():
+        values[recording.rows] = added[name]
+    _write(path, _extend(table, padded).filter(to_arrow(filled)))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,12 +11,12 @@ import numpy as np
 from firstpath.core.errors import FirstpathError
 from firstpath.core.text import listing
 from firstpath.core.tracks import tag_heights
-from firstpath.core.types import Array, Fixes, Height, Progress, Recording, Site, no_progress
+from firstpath.core.types import Array, Fixes, Height, Progress, Ranges, Recording, Site, no_progress
 from firstpath.estimate.engine import AHEAD_SECONDS
 from firstpath.estimate.layout import Side, lay_out
 from firstpath.estimate.records import NEEDED_ANCHORS
 from firstpath.estimate.rounds import MAX_AGE
-from firstpath.formats.read import read_anchors, read_ranges
+from firstpath.formats.read import read_anchors, read_ranges, read_truth
 from firstpath.models.load import ModelChoice
 from firstpath.parallel.local import count_cores
 from firstpath.pipeline.methods import start_method, usual_height
@@ -27,10 +27,11 @@ BLOCK_ROWS = 400_000
 BLOCK_GROWTH = 5  # with many tags, so that reading ahead stays a small part of smoothing; CIRs take too much memory
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Result:
     fixes: Fixes  # one per round, by time and then tag
-    _summarise: Callable[[], Summary] = field(repr=False)
+    _summarise: Callable[[], Summary]
+    site: Site | None = None
 
     @cached_property
     def summary(self) -> Summary:
@@ -42,6 +43,18 @@ class Result:
         from firstpath.formats.write import fixes_table
 
         return fixes_table(self.fixes)
+
+    def plot(self, truth: Any = None, axes: Any = None) -> Any:
+        """A Matplotlib figure of the fixes, the anchors and any `truth` from above; on `axes`, if given."""
+        from firstpath.formats.figures import map_figure
+
+        return map_figure(self.fixes, None if truth is None else read_truth(truth), self.site, axes=axes)
+
+    def _repr_png_(self) -> bytes:
+        return self.plot()._repr_png_()
+
+    def __repr__(self) -> str:
+        return f"Result({len(self.fixes):,} fixes of the tags {listing(self.fixes.tags, 5)})"
 
 
 def site_of(recording: Recording, anchors: Any) -> Site:
@@ -98,6 +111,17 @@ class LogRun:
             yield estimate.fixes
             start = end
 
+    def checked(self, blocks: Iterator[Fixes]) -> Iterator[Fixes]:
+        """The same blocks, held back until one has a position. If none has, this says why."""
+        held = []
+        for fixes in blocks:
+            held.append(fixes)
+            if np.isfinite(fixes.position[:, 0]).any():
+                yield from held
+                yield from blocks
+                return
+        raise FirstpathError(f"nothing could be located: {_why_lost(self._ranges, self.summary_job()())}")
+
     def summary_job(self) -> Callable[[], Summary]:
         """What works out the summary. It does not keep the ranges in memory."""
         return partial(self._monitor.summary, self._site, self._layout, self._ranges.tags)
@@ -115,6 +139,25 @@ def _why_unusable(recording: Recording, site: Site, skipped: Counter[str]) -> st
     return "there are no usable ranges" + "".join(f": {count:,} {reason}" for reason, count in reasons)
 
 
+def _why_lost(ranges: Ranges, summary: Summary) -> str:
+    heard = [anchor.anchor for anchor in summary.anchors if anchor.ranges]
+    skipped = "".join(f"; skipped {count:,} {reason}" for reason, count in summary.skipped.most_common(2))
+    if len(heard) < NEEDED_ANCHORS:
+        mend = skipped or "; give --join if the other anchors' ranges are in other files"
+        return f"a position needs {NEEDED_ANCHORS} anchors, but only {listing(heard)} answered{mend}"
+    known = ranges.anchor >= 0
+    links = np.unique(np.column_stack([ranges.tag, ranges.anchor])[known], axis=0)
+    if np.bincount(links[:, 0]).max() < NEEDED_ANCHORS:
+        return f"no tag has ranges to {NEEDED_ANCHORS} anchors; --columns tag=NAME names the tags' column"
+    order, lag = np.lexsort((ranges.time, ranges.tag)), NEEDED_ANCHORS - 1
+    time, tag = ranges.time[order], ranges.tag[order]
+    spans = (time[lag:] - time[:-lag])[tag[lag:] == tag[:-lag]]
+    if spans.min() > MAX_AGE:
+        return f"no {NEEDED_ANCHORS} ranges are within {spans.min():g} s: if those are ms, name the column time_ms"
+    cause = next(iter(summary.findings), f"{NEEDED_ANCHORS} anchors never answer together with ranges that agree")
+    return cause + skipped
+
+
 def locate(
     ranges: Any,
     anchors: Any = None,
@@ -130,7 +173,7 @@ def locate(
     """Locate every tag in a log.
 
     Args:
-        ranges: A path, data frame, array, `Ranges`, or the `Recording` that `read_ranges` returns.
+        ranges: A path, a list of paths to join, a data frame, an array, or what `read_ranges` returns.
         anchors: Likewise; None when the log carries their coordinates.
         height: The tags' known height in metres, one per tag id, or None for 3D.
         side: "above" or "below" the anchors, when they lie in one plane.
@@ -140,10 +183,12 @@ def locate(
         max_age: Seconds for which a single-round solver still uses an anchor's latest range.
         threads: How many threads share the tags; by default one per core. The result does not depend on it.
     """
-    recording = ranges if isinstance(ranges, Recording) else read_ranges(ranges)
+    site = None if anchors is None else read_anchors(anchors)
+    recording = read_ranges(ranges, anchors=site)
+    site = site_of(recording, site)
     run = LogRun(
         recording,
-        anchors,
+        site,
         height=height,
         side=side,
         causal=causal,
@@ -152,4 +197,4 @@ def locate(
         max_age=max_age,
         threads=threads,
     )
-    return Result(Fixes.concatenate(list(run.blocks())), run.summary_job())
+    return Result(Fixes.concatenate(list(run.checked(run.blocks()))), run.summary_job(), site)

@@ -6,8 +6,9 @@ import typer
 from firstpath.cli import options
 
 
+@options.reads
 def command(
-    logs: Annotated[list[Path], typer.Argument(metavar="RANGES...", help="Ranges tables or device logs; - for stdin.")],
+    logs: Annotated[list[Path], typer.Argument(metavar="RANGES...", help="Tables, device logs or bags; - for stdin.")],
     output: Annotated[
         Path,
         typer.Option("-o", "--output", help=".csv, .parquet, .jsonl, .tum or .mcap; for several logs, a folder."),
@@ -23,23 +24,25 @@ def command(
     max_age: Annotated[
         float, typer.Option(min=0, metavar="S", help="How long single-round solvers keep an anchor's latest range.")
     ] = 1.0,
-    units: options.Units = None,
-    format: options.Format = None,
-    rate: options.Rate = None,
+    tag: options.Tags = None,
     workers: options.Workers = None,
     cluster: options.Cluster = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Turn ranges into positions, each with a covariance and a status."""
     from firstpath.cli.console import progress_bar, say
+    from firstpath.core.errors import FirstpathError
     from firstpath.pipeline.files import Job, locate_file, locate_files
 
     heights = options.parse_heights(height)
-    reading = {"units": units, "format": format, "rate": rate}
     locating = {"height": heights, "side": side, "causal": causal, "method": method, "max_age": max_age}
-    job = Job(anchors, model, reading, locating)
+    job = Job(anchors, model, reading.of_ranges() | {"tags": tag}, locating, reading.of("anchors"))
     with progress_bar("locating") as progress:
-        if len(logs) == 1 and cluster is None and not output.is_dir():
-            report = str(locate_file(job, logs[0], output, workers, progress))
+        if reading.join and cluster:
+            raise FirstpathError("--join makes one recording, which is located here: leave out --cluster")
+        if reading.join or (len(logs) == 1 and cluster is None and not output.is_dir()):
+            report = str(locate_file(job, logs if reading.join else logs[0], output, workers, progress))
         else:
             summaries = locate_files(job, logs, output, workers, cluster, progress)
             report = "\n\n".join(f"{log}\n{summary}" for log, summary in zip(logs, summaries, strict=True))

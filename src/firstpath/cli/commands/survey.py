@@ -6,6 +6,7 @@ import typer
 from firstpath.cli import options
 
 
+@options.reads
 def command(
     logs: Annotated[list[Path], typer.Argument(metavar="RANGES...", help="Walks, ranges between anchors, or both.")],
     output: Annotated[Path, typer.Option("-o", "--output", help="The anchors file to write.")] = Path("-"),
@@ -17,8 +18,8 @@ def command(
     within: Annotated[float, typer.Option(metavar="M", help="Typical error of the rough coordinates.")] = 0.5,
     fixed: Annotated[list[str] | None, typer.Option(metavar="ID", help="An anchor that is exact (repeat).")] = None,
     rough_heights: Annotated[bool, typer.Option("--rough-heights", help="The given z are guesses too.")] = False,
-    units: options.Units = None,
-    format: options.Format = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Find the anchors' coordinates from ranges between them or from a walk."""
     from dataclasses import replace
@@ -26,15 +27,17 @@ def command(
     from firstpath.cli.console import say
     from firstpath.core.files import check_output
     from firstpath.deploy.survey import UNTIMED_RATE, survey
-    from firstpath.formats.read import read_ranges
+    from firstpath.formats.read import read_partial_anchors
     from firstpath.formats.write import table_suffix, write_anchors
 
     check_output(output, [*logs, anchors])
     table_suffix(output)
-    recordings = [read_ranges(log, units=units, format=format, rate=UNTIMED_RATE) for log in logs]
+    ids, rough = read_partial_anchors(anchors, **reading.of("anchors")) if anchors else ((), None)
+    known = None if rough is None else {"anchor": ids} | dict(zip("xyz", rough.T, strict=True))
+    recordings = reading.recordings(logs, anchors=ids, rate=reading.rate or UNTIMED_RATE)
     heights = options.parse_heights(height)
     result = survey(
-        recordings, anchors, height=heights, side=side, within=within, fixed=fixed or (), rough_heights=rough_heights
+        recordings, known, height=heights, side=side, within=within, fixed=fixed or (), rough_heights=rough_heights
     )
     site = replace(result.site, positions=result.site.positions.round(6) + 0.0)  # without negative zeros
     write_anchors(output, site, {name: column.round(3) for name, column in result.deviation_columns().items()})

@@ -1,3 +1,4 @@
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -6,6 +7,7 @@ import typer
 from firstpath.cli import options
 
 
+@options.reads
 def command(
     logs: Annotated[list[Path], typer.Argument(metavar="RANGES...", help="Ranges tables or device logs.")],
     output: Annotated[Path, typer.Option("-o", "--output", help="The model file to write.")],
@@ -18,9 +20,8 @@ def command(
     ] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="With --architecture: the most epochs.")] = None,
     seed: options.Seed = 0,
-    units: options.Units = None,
-    format: options.Format = None,
-    rate: options.Rate = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Learn a site from recordings, with or without truth, for `locate --model`."""
     from firstpath.cli.console import progress_bar, say, say_skipped
@@ -33,9 +34,10 @@ def command(
         raise FirstpathError("--epochs goes with --architecture: a site model stops by itself")
     from firstpath.learn.data import load_runs
 
-    reading = {"units": units, "format": format, "rate": rate}
+    site, skipped = reading.site(anchors), Counter[str]()
+    runs = reading.recordings(logs, anchors=site), reading.truths(truth, skipped)
     with progress_bar("training") as progress:
-        data = load_runs(logs, truth or [], anchors, options.parse_heights(height), side, **reading)
+        data = load_runs(*runs, site, options.parse_heights(height), side)
         if architecture:
             from firstpath.papers.architectures.train import train_architecture
 
@@ -45,6 +47,6 @@ def command(
 
             trained = train_site(data, seed=seed, progress=progress)
     trained.model.to_file().write(output)
-    say_skipped(data.skipped)
+    say_skipped(skipped + data.skipped)
     print(trained)
     say(f"wrote {output}")

@@ -1,5 +1,6 @@
 """`firstpath tune`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 from firstpath.cli import options
 
 
+@options.reads
 def command(
     logs: Annotated[list[Path], typer.Argument(metavar="RANGES...", help="Ranges tables or device logs.")],
     output: Annotated[Path, typer.Option("-o", "--output", help="Where to save the best model.")],
@@ -22,11 +24,10 @@ def command(
         Path | None, typer.Option(metavar="DIR", help="Keeps the trials, so that a search resumes [OUTPUT.study].")
     ] = None,
     seed: options.Seed = 0,
-    units: options.Units = None,
-    format: options.Format = None,
-    rate: options.Rate = None,
     workers: options.Workers = None,
     cluster: options.Cluster = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Search a network's hyperparameters on your own data, and save the best model."""
     from firstpath.cli.console import say, say_skipped
@@ -41,8 +42,9 @@ def command(
     from firstpath.papers.architectures.tuning import tune_architecture
 
     heights = options.parse_heights(height)
-    data = load_runs(logs, truth or [], anchors, heights, side, units=units, format=format, rate=rate)
-    say_skipped(data.skipped)
+    site, skipped = reading.site(anchors), Counter[str]()
+    data = load_runs(reading.recordings(logs, anchors=site), reading.truths(truth, skipped), site, heights, side)
+    say_skipped(skipped + data.skipped)
     trained = tune_architecture(
         architecture,
         data,

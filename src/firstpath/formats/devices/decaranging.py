@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from firstpath.core.limits import MAX_CIR_TAPS
+from firstpath.formats.devices.lines import UNNAMED_ANCHOR
 from firstpath.formats.devices.parser import LineParser
 
 TAPS_BEFORE, WINDOW_TAPS = 40, 296  # the CIR is cut around the first path, which is near tap 745 at any distance
@@ -53,7 +54,13 @@ class DecaRanging(LineParser):
         elif "ToF:" in line:
             found = _RANGE.search(line)
             if found and self._time is not None:
-                self.emit(None, ["0"], [float(found[2])], clock=self._time, extras=self._extras())
+                self.emit(
+                    self.own_tag,
+                    [self.own_anchor or UNNAMED_ANCHOR],
+                    [float(found[2])],
+                    clock=self._time,
+                    extras=self._extras(),
+                )
             else:
                 self.garbled()
             self._time = self._reception = None

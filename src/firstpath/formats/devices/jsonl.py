@@ -1,19 +1,21 @@
-"""firstpath's own JSON Lines: a ranges table's rows, or a whole round as `{"ranges": {"A1": 3.4}}`."""
+"""firstpath's own JSON Lines: any table's rows, or a whole round as `{"ranges": {"A1": 3.4}}`."""
 
 import math
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic_core import from_json
 
 from firstpath.core.limits import MAX_ANCHORS, MAX_CIR_TAPS, MAX_ID_LENGTH, MAX_LINE_BYTES
 from firstpath.core.text import normal_id
 from firstpath.formats.devices.parser import GARBLED, LATE, NO_ANSWER, NO_RANGES, LineParser
-from firstpath.formats.devices.rounds import EXTRAS, Round
+from firstpath.formats.devices.rounds import EXTRAS, SAMPLES, Round, Sample
 from firstpath.formats.devices.stamps import read_stamp
 
 _POSITION = re.compile(r'"position": ?\{"x".{0,200}"quality"|"tagId".{0,200}"success"')  # DWM1001 gateway; Pozyx
 _UNITS = {"range": 1, "range_m": 1, "range_cm": 100, "range_mm": 1000}
+_DIFFERENCES = {name.replace("range", "difference"): count for name, count in _UNITS.items()}
+_NOT_JOINED = ("cir", "reference", "ax", "speed")
 _LATEST_TIME = 1e11  # s; larger numbers are Unix milliseconds
 
 
@@ -50,7 +52,7 @@ class JsonLines(LineParser):
     """`time` and `tag` may be left out. A given time is kept as it is, so that other sensors' data lines up."""
 
     name = "jsonl"
-    marks = (b'"ranges"', b'"anchor"', b'"quality"', b'"tagId"')
+    marks: ClassVar[tuple[bytes, ...]] = (b'"ranges"', b'"anchor"', b'"quality"', b'"tagId"')
     clock_period = None
 
     def __init__(self, rate: float | None = None) -> None:
@@ -68,17 +70,17 @@ class JsonLines(LineParser):
                 row = None
             if type(row) is list and row and all(type(item) is dict for item in row):
                 for item in row:
-                    self._row(item, line[:1000], "")
+                    self.read_row(item, line[:1000], "")
             elif type(row) is not dict:
                 super().parse_lines([line])
             elif not self._join(row):
-                self._row(row, line, "")
+                self.read_row(row, line, "")
 
     def parse_line(self, line: str) -> None:
         """A line that is not just an object: there may be a logger's prefix."""
         prefix, brace, rest = line.partition("{")
         try:
-            self._row(from_json(brace + rest), rest.encode(), prefix or " ")
+            self.read_row(from_json(brace + rest), rest.encode(), prefix or " ")
         except ValueError:
             self.skipped[NO_RANGES if _POSITION.search(line) else GARBLED] += 1
 
@@ -101,19 +103,24 @@ class JsonLines(LineParser):
         self.plain_rows += 1
         return True
 
-    def _row(self, given: dict[str, Any], line: bytes, prefix: str) -> None:
+    def read_row(self, given: dict[str, Any], line: bytes, prefix: str) -> None:
         self._key = None
         row = {key.lower(): value for key, value in given.items()}
         try:
             tag = self.own_tag if row.get("tag") is None else _id(row["tag"])
             time = _seconds(row["time"]) if "time" in row or self.timeline.states_times(tag) else None
             extras = {}
+            if self._read_samples(row, tag, time, prefix) and not row.keys() & {"ranges", *_UNITS, *_DIFFERENCES}:
+                self.plain_rows += not prefix
+                return
             if "ranges" in row:
                 heard = {_id(anchor): _number(value) for anchor, value in row["ranges"].items() if value is not None}
             else:
-                key = next(key for key in _UNITS if key in row)
-                heard = {} if row[key] is None else {_id(row["anchor"]): _number(row[key]) / _UNITS[key]}
+                units = _UNITS if row.get("reference") in (None, "") else _DIFFERENCES
+                key = next(key for key in units if key in row)
+                heard = {} if row[key] is None else {_id(row["anchor"]): _number(row[key]) / units[key]}
                 extras = {name: [_extra(name, row[name])] for name in EXTRAS if name in row}
+                extras |= {} if units is _UNITS else {"reference": [_id(row["reference"])]}
                 self.plain_rows += not prefix
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError, StopIteration):
             self.skipped[NO_RANGES if _POSITION.search(line.decode("utf-8", "replace")) else GARBLED] += 1
@@ -127,7 +134,23 @@ class JsonLines(LineParser):
             self.skipped[LATE] += len(heard)
         else:
             self._rounds.append(Round(time, tag, anchors, ranges, extras, whole))
-            if "anchor" in given and not whole and "cir" not in row and row.keys() == given.keys():
+            if "anchor" in given and not whole and row.keys().isdisjoint(_NOT_JOINED) and row.keys() == given.keys():
                 self._key, self._keys = (given["time"], given.get("tag")), given.keys()
                 if len(self._anchors) < MAX_ANCHORS:
                     self._anchors.update(heard)
+
+    def _read_samples(self, row: dict[str, Any], tag: str, time: float | None, prefix: str) -> bool:
+        """Keep what a row has of a sensor or an arrival. Without a time of its own, it needs a stamp."""
+        tables = [table for table, names in SAMPLES.items() if names[0] in row and (names[1] in row or "sender" in row)]
+        stamp = (read_stamp(prefix) or self._arrival) if tables and time is None else None
+        for table in tables:
+            ids = (_id(row["sender"]), _id(row["receiver"])) if table == "arrivals" else (tag,)
+            values = [
+                math.nan if name == "sent" and row.get(name) is None else _number(row[name]) for name in SAMPLES[table]
+            ]
+            when = stamp.seconds if stamp else self.timeline.stated(f"{table} {ids[0]}", _number(time))
+            if when is None:
+                self.skipped[LATE] += 1
+            else:
+                self._samples.append(Sample(table, when, ids, tuple(values)))
+        return bool(tables)

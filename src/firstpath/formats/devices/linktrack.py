@@ -1,12 +1,30 @@
-"""Nooploop LinkTrack's binary frames: anchor frame 0, tag frame 0, and node frames 2 and 3."""
+"""Nooploop LinkTrack's binary frames: anchor frame 0, tag frame 0, node frames 2 to 5, and the AOA frame."""
 
 import struct
+from typing import NamedTuple
 
-from firstpath.formats.devices.parser import Parser
+from firstpath.formats.devices.parser import FrameParser
 
-_ANCHOR_FRAME, _TAG_FRAME = 0, 1
+
+class _NodeFrame(NamedTuple):
+    """Offsets in bytes. A frame and each of its nodes start with a role and an id."""
+
+    count_at: int
+    times_at: tuple[int, int]  # the network's, and the node's own
+    node_bytes: int
+    id_bytes: int = 1
+    levels_at: int = 5  # in a node: of the first path, then in all
+
+
+_ANCHOR_FRAME, _TAG_FRAME, _TAGS_FRAME = 0, 1, 6
 _FIXED_LENGTHS = {_ANCHOR_FRAME: 896, _TAG_FRAME: 128}
-_NODE_FRAMES = {4: (118, 13, (6, 102)), 5: (20, 7, (10, 6))}  # type -> offset of the count, bytes a node, of times
+_NODE_FRAMES = {  # by the type's byte
+    4: _NodeFrame(118, (6, 102), 13),
+    5: _NodeFrame(20, (10, 6), 7),
+    7: _NodeFrame(20, (10, 6), 11, levels_at=7),
+    8: _NodeFrame(23, (13, 9), 10, id_bytes=4, levels_at=8),
+}
+_TAGS_AT, _LONGEST_FRAME = 21, 4096
 _ANCHOR_ROLE, _TAG_ROLE = 1, 2
 _LAST_ROLE, _FARTHEST = 7, 2000.0  # m
 _EMPTY_SLOT = 0xFF
@@ -21,96 +39,89 @@ def _seconds(frame: bytes, system_at: int, local_at: int) -> float:
     return (struct.unpack_from("<I", frame, system_at)[0] or struct.unpack_from("<I", frame, local_at)[0]) / 1000
 
 
-class LinkTrack(Parser):
-    """There is no escaping, so after a bad frame the search goes on one byte later."""
+class LinkTrack(FrameParser):
+    """One in 256 spliced frames passes the sum, so a frame's layout and values must be believable as well."""
 
     name = "linktrack"
-    marks = (b"U\x00", b"U\x01", b"U\x04", b"U\x05")
+    marks = tuple(bytes([0x55, kind]) for kind in (*_FIXED_LENGTHS, _TAGS_FRAME, *_NODE_FRAMES))
 
-    def __init__(self, rate: float | None = None) -> None:
-        super().__init__(rate)
-        self.framed_bytes = 0
-        self._pending = b""
-        self._in_step = True
-
-    def parse(self, data: bytes, final: bool) -> None:
-        data, start = self._pending + data, 0
-        while start < len(data):
-            length = self._length(data, start)
-            if length is not None and start + length > len(data) and not final:
-                break
-            frame = data[start : start + (length or 0)]
-            if len(frame) == length and self._is_sound(frame):
-                self._frame(frame)
-                self.framed_bytes += length
-                self._in_step, start = True, start + length
-            else:
-                if self._in_step:
-                    self.garbled()
-                following = data.find(b"\x55", start + 1)
-                self._in_step, start = False, following if following >= 0 else len(data)
-        self._pending = data[start:]
-
-    @staticmethod
-    def _length(data: bytes, start: int) -> int | None:
-        """How many bytes a frame here needs, at the least; None if none can start here."""
+    def length_at(self, data: bytes, start: int) -> int | None:
         if data[start] != 0x55:
             return None
         if len(data) < start + 4:
             return 4
         kind, stated = struct.unpack_from("<BH", data, start + 1)
+        if kind == _TAGS_FRAME:
+            return stated if _TAGS_AT < stated <= _LONGEST_FRAME else None
         if kind not in _NODE_FRAMES:
             return _FIXED_LENGTHS.get(kind)
-        count_at, node_bytes, _ = _NODE_FRAMES[kind]
-        nodes, spare = divmod(stated - count_at - 2, node_bytes)
+        nodes, spare = divmod(stated - _NODE_FRAMES[kind].count_at - 2, _NODE_FRAMES[kind].node_bytes)
         return stated if 0 <= nodes < 256 and not spare else None
 
-    @staticmethod
-    def _is_sound(frame: bytes) -> bool:
-        if frame[1] == _ANCHOR_FRAME:  # it has no checksum, so the roles stand in for one
-            slots = range(2, 812, 27)
-            return frame[-1] == 0xEE and all(frame[at] == _EMPTY_SLOT or frame[at + 1] == _TAG_ROLE for at in slots)
-        if frame[1] in _NODE_FRAMES:
-            count_at, node_bytes, _ = _NODE_FRAMES[frame[1]]
-            if count_at + 2 + frame[count_at] * node_bytes != len(frame):
-                return False
-            # One in 256 spliced frames passes the sum, but hardly any has believable nodes as well.
-            nodes = range(count_at + 1, len(frame) - 1, node_bytes)
-            if any(frame[at] > _LAST_ROLE or abs(_metres(frame, at + 2)) > _FARTHEST for at in nodes):
-                return False
-        return sum(frame[:-1]) % 256 == frame[-1]
-
-    def _frame(self, frame: bytes) -> None:
+    def read_frame(self, frame: bytes) -> bool:
+        if frame[1] == _ANCHOR_FRAME:
+            return self._anchor_frame(frame)
+        if sum(frame[:-1]) % 256 != frame[-1] or (frame[1] != _TAG_FRAME and frame[:5] in frame[1:]):
+            return False
         if frame[1] == _TAG_FRAME:
-            self._slots(frame[2], [_metres(frame, 22 + 3 * slot) for slot in range(8)], _seconds(frame, 112, 108))
-        elif frame[1] == _ANCHOR_FRAME:
-            for at in range(2, 812, 27):
-                if frame[at] != _EMPTY_SLOT:
-                    centimetres = struct.unpack_from("<8H", frame, at + 11)
-                    self._slots(frame[at], [value / 100 for value in centimetres], _seconds(frame, 889, 879))
-        else:
-            self._nodes(frame)
+            self._slots(frame[2], {slot: _metres(frame, 22 + 3 * slot) for slot in range(8)}, _seconds(frame, 112, 108))
+            return True
+        return self._tags(frame) if frame[1] == _TAGS_FRAME else self._nodes(frame, _NODE_FRAMES[frame[1]])
 
-    def _slots(self, tag: int, ranges: list[float], clock: float) -> None:
-        heard = {str(slot): metres for slot, metres in enumerate(ranges) if metres}
+    def _slots(self, tag: int, ranges: dict[int, float], clock: float) -> None:
+        heard = {str(slot): metres for slot, metres in ranges.items() if metres}
         self.emit(str(tag), list(heard), list(heard.values()), clock=clock)
 
-    def _nodes(self, frame: bytes) -> None:
-        count_at, node_bytes, time_at = _NODE_FRAMES[frame[1]]
-        role, own, clock = frame[4], str(frame[5]), _seconds(frame, *time_at)
-        nodes = [frame[at : at + 7] for at in range(count_at + 1, len(frame) - 1, node_bytes)]
+    def _anchor_frame(self, frame: bytes) -> bool:
+        """It has no checksum, so the roles stand in for one."""
+        filled = [at for at in range(2, 812, 27) if frame[at] != _EMPTY_SLOT]
+        if frame[-1] != 0xEE or any(frame[at + 1] != _TAG_ROLE for at in filled):
+            return False
+        for at in filled:
+            centimetres = struct.unpack_from("<8H", frame, at + 11)
+            self._slots(
+                frame[at], {slot: value / 100 for slot, value in enumerate(centimetres)}, _seconds(frame, 889, 879)
+            )
+        return True
+
+    def _tags(self, frame: bytes) -> bool:
+        """Node frame 4, with a round of each of several tags."""
+        rounds, at = [], _TAGS_AT
+        while at + 5 < len(frame) and (end := at + 5 + 4 * frame[at + 4]) < len(frame):
+            rounds.append((frame[at], {frame[item]: _metres(frame, item + 1) for item in range(at + 5, end, 4)}))
+            at = end
+        far = any(abs(metres) > _FARTHEST for _, ranges in rounds for metres in ranges.values())
+        if at != len(frame) - 1 or len(rounds) != frame[_TAGS_AT - 1] or far:
+            return False
+        for tag, ranges in rounds:
+            self._slots(tag, ranges, _seconds(frame, 10, 6))
+        return True
+
+    def _nodes(self, frame: bytes, layout: _NodeFrame) -> bool:
+        def identity(node: bytes) -> str:
+            return str(int.from_bytes(node[1 : 1 + layout.id_bytes], "little"))
+
+        def metres(node: bytes) -> float:
+            return _metres(node, 1 + layout.id_bytes)
+
+        starts = range(layout.count_at + 1, len(frame) - 1, layout.node_bytes)
+        nodes = [frame[at : at + layout.node_bytes] for at in starts]
+        if len(nodes) != frame[layout.count_at] or any(n[0] > _LAST_ROLE or abs(metres(n)) > _FARTHEST for n in nodes):
+            return False
+        role, own = frame[4], identity(frame[4:])
         # Tags and anchors are numbered apart, so only the other role's nodes are links of a tag to an anchor.
-        nodes = [node for node in nodes if _metres(node, 2) and (node[0] != role or role not in (1, 2))]
+        nodes = [node for node in nodes if metres(node) and (node[0] != role or role not in (_ANCHOR_ROLE, _TAG_ROLE))]
         at_anchor = role == _ANCHOR_ROLE
         for group in [[node] for node in nodes] if at_anchor else [nodes]:
             self.emit(
-                str(group[0][1]) if at_anchor else own,
-                [own if at_anchor else str(node[1]) for node in group],
-                [_metres(node, 2) for node in group],
-                clock=clock,
+                identity(group[0]) if at_anchor else own,
+                [own if at_anchor else identity(node) for node in group],
+                [metres(node) for node in group],
+                clock=_seconds(frame, *layout.times_at),
                 whole=not at_anchor,
                 extras={
-                    "fp_power": [node[5] / -2 or None for node in group],
-                    "rx_power": [node[6] / -2 or None for node in group],
+                    "fp_power": [node[layout.levels_at] / -2 or None for node in group],
+                    "rx_power": [node[layout.levels_at + 1] / -2 or None for node in group],
                 },
             )
+        return True

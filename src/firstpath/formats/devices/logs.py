@@ -3,6 +3,7 @@
 import io
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,25 +12,31 @@ from firstpath.core.errors import FirstpathError
 from firstpath.core.files import PathLike
 from firstpath.core.types import Ranges, Recording
 from firstpath.formats.devices.arduino import Arduino, ArduinoPairs, Links
+from firstpath.formats.devices.bu03 import Bu03
 from firstpath.formats.devices.decaranging import DecaRanging
 from firstpath.formats.devices.dwm1001 import Dwm1001
 from firstpath.formats.devices.dwm3001 import Dwm3001
 from firstpath.formats.devices.jsonl import JsonLines
+from firstpath.formats.devices.lines import Bu03Text, Esphome, Loco, SingleLink
 from firstpath.formats.devices.linktrack import LinkTrack
-from firstpath.formats.devices.mauwb import Mauwb
-from firstpath.formats.devices.parser import GARBLED, NO_ANSWER, NO_RANGES, Parser
-from firstpath.formats.devices.rounds import to_ranges
+from firstpath.formats.devices.mauwb import MakerfabsDw3000, Mauwb
+from firstpath.formats.devices.parser import GARBLED, NO_ANSWER, NO_RANGES, FrameParser, Parser
+from firstpath.formats.devices.reyax import Reyax
+from firstpath.formats.devices.rounds import to_ranges, to_recording
 from firstpath.formats.devices.trek import Trek
-from firstpath.formats.sources import HEAD_BYTES
+from firstpath.formats.devices.uci import UciText
 
+# Where two could claim a live stream's first lines, the earlier wins.
+_DIALECTS = (Dwm1001, Arduino, ArduinoPairs, Links, Mauwb, MakerfabsDw3000, Dwm3001, UciText, Trek, LinkTrack, Bu03)
 FORMATS: dict[str, type[Parser]] = {
     dialect.name: dialect
-    for dialect in (Dwm1001, Arduino, ArduinoPairs, Links, Mauwb, Dwm3001, Trek, LinkTrack, DecaRanging, JsonLines)
+    for dialect in (*_DIALECTS, Bu03Text, Reyax, Loco, Esphome, DecaRanging, SingleLink, JsonLines)
 }
 _ALIASES = {
     **dict.fromkeys(("les", "lec", "dwm1001-les", "dwm1001-lec"), "dwm1001"),
     **{"arduino-dw1000": "arduino", "links": "makerfabs", "dwm3001cdk": "dwm3001", "trek": "trek1000"},
 }
+HEAD_BYTES = 65_536
 _CHUNK_BYTES = 1 << 20
 _PACKED = (b"PAR1", b"ARROW1", b"PK\x03\x04", b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 _TABLE_HEADER = re.compile(
@@ -65,10 +72,12 @@ def detect(head: bytes) -> str | None:
         parser = dialect()
         rows = sum(len(part.ranges) for part in parser.feed(head, final=True))
         rejected = parser.skipped[NO_RANGES] + parser.skipped[NO_ANSWER]
-        if isinstance(parser, LinkTrack):  # any binary file holds a few frames by chance
+        if isinstance(parser, FrameParser):  # any binary file holds a few frames by chance
             likely = parser.framed_bytes > len(head) / 4
         elif isinstance(parser, DecaRanging):  # accumulators may fill the whole head
             likely = rows > 0 or b"Accum Len" in head
+        elif isinstance(parser, Links) and parser.has_lines:
+            likely = False  # the lines alone are timed at their own rate
         elif isinstance(parser, JsonLines):
             likely = not parser.plain_rows and (rows > 0 or parser.skipped[NO_RANGES] > 0)
         else:
@@ -78,14 +87,19 @@ def detect(head: bytes) -> str | None:
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def read_log(source: PathLike | bytes, format: str, rate: float | None = None) -> Recording:
-    """Read a device log, given as a path or its bytes. `rate` is in rounds a second, for a log with no times."""
+def read_log(source: PathLike | bytes, format: str, rate: float | None = None, anchor: str | None = None) -> Recording:
+    """Read a device log, given as a path or its bytes. `rate` is in rounds a second, for a log with no times.
+
+    `anchor` names the anchor of a dialect that has no ids.
+    """
     parser = dialect_named(format)(rate)
-    parts, leading = [], 0
+    parser.own_anchor = anchor if isinstance(parser, SingleLink | DecaRanging) else None
+    parts, samples, leading = [], [], 0
     with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as stream:
         chunk = stream.readline(_CHUNK_BYTES)  # alone, as a capture often starts in the middle of a line
         while True:
             parts.append(to_ranges(parser.feed(chunk, final=not chunk)))
+            samples += parser.take_samples()
             leading = len(parts[0]) if len(parts) == 1 and not parser.timeline.timed else leading
             if not chunk:
                 break
@@ -98,7 +112,8 @@ def read_log(source: PathLike | bytes, format: str, rate: float | None = None) -
     if not len(ranges):
         raise FirstpathError(f"the log {why_no_ranges(parser)}")
     skipped = +parser.skipped
-    return Recording(_since_moved(ranges, parser.layout.moved, skipped), parser.layout.site(), skipped)
+    ranges = _since_moved(ranges, parser.layout.moved, skipped)
+    return replace(to_recording([], samples), ranges=ranges, site=parser.layout.site(), skipped=skipped)
 
 
 def why_no_ranges(parser: Parser) -> str:

@@ -1,10 +1,11 @@
-"""Makerfabs MaUWB: the three layouts of `AT+RANGE`, and the JSON of the vendor's bridge sketch."""
+"""Makerfabs MaUWB: the three layouts of `AT+RANGE`, and the JSON of its bridge sketch; and the DW3000 example."""
 
 import re
+from typing import ClassVar
 
 from firstpath.formats.devices.parser import LineParser
 
-_FIELD = r"(\w{1,12}):(\([-\d., ]{1,400}\)|\w{1,12})"
+_FIELD = r"(\w{1,12}):(\([-\d., ]{1,400}\)|-?\w{1,12})"
 _FIELDS = re.compile(_FIELD, re.ASCII)
 _RECORD = re.compile(rf"(?:{_FIELD}(?:, ?|\"?$)){{3,12}}", re.ASCII)
 _BRIDGE = re.compile(r'\{"id": ?(\d{1,5}), ?"range": ?\[(-?\d{1,7}(?:, ?-?\d{1,7}){7})\]\}', re.ASCII)
@@ -21,7 +22,7 @@ class Mauwb(LineParser):
     """Centimetres in slots. Anchors report the same round as the tag, so the sequence number drops repeats."""
 
     name = "mauwb"
-    marks = (b"AT+RANGE", b'"range":[', b'"range": [')
+    marks: ClassVar[tuple[bytes, ...]] = (b"AT+RANGE", b'"range":[', b'"range": [')
     counter_period = 256
 
     def __init__(self, rate: float | None = None) -> None:
@@ -60,6 +61,21 @@ class Mauwb(LineParser):
             [f"{ids[slot]:.0f}" for slot in slots],
             [centimetres[slot] / 100 for slot in slots],
             prefix=prefix,
-            counter=int(fields["seq"]) if "seq" in fields else None,
+            counter=int(fields["seq"]) % self.counter_period if "seq" in fields else None,
             extras={"rx_power": [powers[slot] or None for slot in slots]},
         )
+
+
+class MakerfabsDw3000(Mauwb):
+    """The "Multi Anchor + Multi Tag" example, whose lines are MaUWB's with `T` for `AT+RANGE=tid:`."""
+
+    name = "makerfabs-dw3000"
+    marks = (b",beacon:", b",fail:")
+    default_rate = 1 / 1.4
+
+    def parse_line(self, line: str) -> None:
+        starts = list(re.finditer(r"T(?=\d{1,5},mask:)", line))
+        if starts:
+            super().parse_line(f"{line[: starts[-1].start()]}AT+RANGE=tid:{line[starts[-1].end() :]}")
+        elif ",range:(" in line:
+            self.garbled()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -10,7 +10,7 @@ from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_LINE_BYTES
 from firstpath.core.types import UNNAMED_TAG
 from firstpath.formats.devices.layout import Layout
-from firstpath.formats.devices.rounds import NO_EXTRAS, Round
+from firstpath.formats.devices.rounds import NO_EXTRAS, Round, Sample
 from firstpath.formats.devices.stamps import Stamp, read_stamp
 from firstpath.formats.devices.timeline import Timeline
 
@@ -21,6 +21,8 @@ REPEATED = "repeated record"
 LATE = "late range"
 NO_RANGES = "position without ranges"
 NO_ANSWER = "round in which no anchor answered"
+
+MAX_SAMPLES = 200_000  # waiting to be taken; the oldest go first
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
 
@@ -43,6 +45,7 @@ class Parser:
         self.own_tag = UNNAMED_TAG  # for records that name no tag
         self.own_anchor: str | None = None  # set when the board is an anchor, so that the addresses it prints are tags
         self._rounds: list[Round] = []
+        self._samples: deque[Sample] = deque(maxlen=MAX_SAMPLES)
         self._arrival: Stamp | None = None
 
     def feed(self, data: bytes, arrival: float | None = None, *, final: bool = False) -> list[Round]:
@@ -51,6 +54,12 @@ class Parser:
         self.parse(data, final)
         rounds, self._rounds = self._rounds, []
         return rounds
+
+    def take_samples(self) -> list[Sample]:
+        """The sensors' samples and raw arrivals that have come since the last call, for `to_recording`."""
+        samples = list(self._samples)
+        self._samples.clear()
+        return samples
 
     def parse(self, data: bytes, final: bool) -> None:
         raise NotImplementedError
@@ -81,13 +90,50 @@ class Parser:
         if self.timeline.is_repeat(tag, (stamp, clock, counter), (anchors, ranges)):
             self.skipped[REPEATED] += 1
             return False
-        part = anchors[0] if anchors and not whole and clock is None else None
+        part = f"{anchors[0]}{extras.get('reference', '')}" if anchors and not whole and clock is None else None
         time = self.timeline.place(tag, stamp or self._arrival, clock, counter, part)
         if ranges:
             self._rounds.append(Round(time, tag, anchors, ranges, extras, whole))
         else:
             self.skipped[NO_ANSWER] += 1
         return bool(ranges)
+
+
+class FrameParser(Parser):
+    """A dialect of binary frames with no escaping, so after a bad frame the search goes on one byte later."""
+
+    slack: ClassVar[int] = 0  # bytes that may follow a frame without being counted as garbled
+
+    def __init__(self, rate: float | None = None) -> None:
+        super().__init__(rate)
+        self.framed_bytes = 0
+        self._pending = b""
+        self._stray = 0  # bytes since the last frame
+        self._starts = re.compile(b"[%b]" % re.escape(bytes(mark[0] for mark in self.marks)))
+
+    def parse(self, data: bytes, final: bool) -> None:
+        data, start = self._pending + data, 0
+        while start < len(data):
+            length = self.length_at(data, start)
+            if length is not None and start + length > len(data) and not final:
+                break
+            if length is not None and start + length <= len(data) and self.read_frame(data[start : start + length]):
+                self.framed_bytes += length
+                self._stray, start = 0, start + length
+                continue
+            following = found.start() if (found := self._starts.search(data, start + 1)) else len(data)
+            if self._stray <= self.slack < self._stray + following - start:
+                self.garbled()
+            self._stray, start = self._stray + following - start, following
+        self._pending = data[start:]
+
+    def length_at(self, data: bytes, start: int) -> int | None:
+        """How many bytes a frame here needs, at the least; None if none can start here."""
+        raise NotImplementedError
+
+    def read_frame(self, frame: bytes) -> bool:
+        """Emit a frame's rounds, if it is sound."""
+        raise NotImplementedError
 
 
 class LineParser(Parser):

@@ -10,30 +10,37 @@ import pyarrow.compute as pc
 from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_CIR_TAPS, MAX_ID_LENGTH, check_padding
 from firstpath.core.text import normal_id
-from firstpath.core.types import Array
-from firstpath.formats.arrays import is_list, is_text, text_array, to_flags, to_numpy
+from firstpath.core.types import Array, encode_ids
+from firstpath.formats.arrays import is_list, is_text, text_array, to_arrow, to_numpy
 from firstpath.formats.formulas import unguard
 
+CIR_BLOCK = 2048  # rows converted at a time, which bounds memory
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234: a decimal mark or a thousands mark
+
+
+def joined(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
 def as_text(cells: pa.Array) -> pa.Array:
     """Trimmed text; null becomes empty."""
     if pa.types.is_nested(cells.type):
         return text_array(["" if cell is None else str(cell) for cell in cells.to_pylist()])
-    return pc.utf8_trim_whitespace(pc.coalesce(cells.cast(pa.string()), text_array([""])[0]))
+    return pc.utf8_trim_whitespace(pc.coalesce(joined(cells).cast(pa.string()), text_array([""])[0]))
 
 
 def is_blank(cells: pa.Array) -> Array:
-    if not is_text(cells.type):
-        return to_flags(pc.is_null(cells))
     return to_numpy(pc.binary_length(as_text(cells)), np.int32) == 0
 
 
 def decimal_marks(columns: Mapping[int, pa.Array], usual: str) -> dict[int, str]:
-    """Each number column's decimal mark, from a sample of cells. `usual` is what the separator suggests."""
-    texts = {index: as_text(cells) for index, cells in columns.items() if is_text(cells.type)}
+    """Each number column's decimal mark, by a sample of cells. `usual` is what the separator suggests."""
+    texts = {
+        index: as_text(cells.take(to_arrow(np.arange(0, len(cells), len(cells) * len(columns) // 20_000 + 1))))
+        for index, cells in columns.items()
+        if is_text(cells.type)
+    }
     if not any(pc.match_substring(cells, ",").true_count for cells in texts.values()):
         return dict.fromkeys(columns, ".")
     samples = {index: cells.to_pylist() for index, cells in texts.items()}
@@ -59,8 +66,8 @@ def numbers(cells: pa.Array, mark: str = ".") -> Array:
     """(n,) float64, NaN where a cell holds no finite number."""
     if pa.types.is_nested(cells.type) or pa.types.is_temporal(cells.type):
         return np.full(len(cells), np.nan)
-    if is_text(cells.type):
-        cells = _parse_numbers(cells.cast(pa.string()), mark)
+    if not pa.types.is_primitive(cells.type):
+        cells = _parse_numbers(joined(cells).cast(pa.string()), mark)
     values = to_numpy(cells)
     values[np.isinf(values)] = np.nan
     return values
@@ -91,40 +98,50 @@ def _tidy_numbers(cells: pa.Array, mark: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, pa.nulls(len(cells), pa.string()))
 
 
-class Ids:
-    """Numbers the ids of one column, block by block, in order of appearance."""
+def ids(cells: pa.Array, guarded: bool = False) -> tuple[Array, tuple[str, ...]]:
+    """(n,) int32 codes, -1 where a cell is blank, and the ids that they stand for."""
+    cells = joined(cells)
+    if len(cells) < 64:  # Arrow's fixed costs would outweigh the rest of a live update
+        indices, names = np.arange(len(cells)), (cells if is_text(cells.type) else as_text(cells)).to_pylist()
+    else:
+        coded = cells if pa.types.is_dictionary(cells.type) else as_text(cells).dictionary_encode()
+        indices, names = to_numpy(coded.indices, np.int32, -1), as_text(coded.dictionary).to_pylist()
+    names = [normal_id((name or "").strip()) for name in names]
+    names = unguard(text_array(names)).to_pylist() if guarded and any("'" in name for name in names) else names
+    if len(longest := max(names, key=len, default="")) > MAX_ID_LENGTH:
+        raise FirstpathError(f"the id {longest[:20]!r}... is longer than {MAX_ID_LENGTH} characters")
+    codes, distinct = encode_ids(["", *names, ""])
+    unchanged = len(distinct) > len(names) and indices.dtype == np.int32
+    return indices if unchanged else (codes[1:] - 1)[indices], distinct[1:]
 
-    def __init__(self, what: str, limit: int, guarded: bool = False) -> None:
-        self._what, self._limit, self._guarded = what, limit, guarded
-        self._codes: dict[str, int] = {}
 
-    def encode(self, cells: pa.Array) -> Array:
-        """(n,) int32, -1 where a cell is blank."""
-        coded = (cells if is_text(cells.type) else as_text(cells)).dictionary_encode(null_encoding="encode")
-        names = as_text(coded.dictionary)
-        codes = [self.code(name) for name in (unguard(names) if self._guarded else names).to_pylist()]
-        return np.array(codes, np.int32)[to_numpy(coded.indices, np.int32)]
-
-    def code(self, name: str) -> int:
-        name = normal_id(name)
-        if len(name) > MAX_ID_LENGTH:
-            raise FirstpathError(f"the id {name[:20]!r}... is longer than {MAX_ID_LENGTH} characters")
-        code = self._codes.setdefault(name, len(self._codes)) if name else -1
-        if code >= self._limit:
-            raise FirstpathError(f"there are more than {self._limit:,} {self._what}")
-        return code
-
-    def used(self, codes: Array) -> tuple[Array, tuple[str, ...]]:
-        """Renumber the codes without the ids that only skipped rows had."""
-        present = np.zeros(len(self._codes) + 1, bool)  # the last stands for blank cells
-        present[codes] = True
-        names = tuple(name for name, keep in zip(self._codes, present, strict=False) if keep)
-        renumbered = np.append(np.cumsum(present[:-1]) - 1, -1).astype(np.int32)
-        return codes if len(names) == len(self._codes) else renumbered[codes], names
+def in_use(codes: Array, names: tuple[str, ...]) -> tuple[Array, tuple[str, ...]]:
+    """Renumber codes in their order of appearance, without the ids that no row has."""
+    seen = [code for code in dict.fromkeys(codes[:512].tolist()) if code >= 0]
+    if len(seen) < len(names):
+        seen = [code for code in pc.unique(to_arrow(codes)).to_pylist() if code >= 0]
+    if seen == list(range(len(names))):
+        return codes, names
+    renumbered = np.full(len(names) + 1, -1, np.int32)
+    renumbered[seen] = np.arange(len(seen))
+    return renumbered[codes], tuple(names[code] for code in seen)
 
 
 def cirs(cells: pa.Array) -> Array:
     """(n, taps) float32 from lists, or from text such as "[3, 5, 9]" or "3 5 9". Short rows end in NaN."""
+    blocks = [_taps(joined(cells[start : start + CIR_BLOCK])) for start in range(0, len(cells), CIR_BLOCK)]
+    width = max((lengths.max() for lengths, _ in blocks), default=0)
+    if width > MAX_CIR_TAPS:
+        raise FirstpathError(f"a CIR has {width:,} taps; the limit is {MAX_CIR_TAPS:,}")
+    check_padding(len(cells), int(width), sum(len(values) for _, values in blocks))
+    taps = np.full((len(cells), width), np.nan, np.float32)
+    for index, (lengths, values) in enumerate(blocks):
+        taps[index * CIR_BLOCK :][: len(lengths)][np.arange(width) < lengths[:, None]] = values
+    return taps
+
+
+def _taps(cells: pa.Array) -> tuple[Array, Array]:
+    """How many taps each row has, and all of them end to end."""
     if not is_list(cells.type):
         text = pc.utf8_trim(as_text(cells), "[](){} ")
         if pc.match_substring(text, ",").true_count:
@@ -133,11 +150,5 @@ def cirs(cells: pa.Array) -> Array:
         for separator in ";|":
             text = pc.replace_substring(text, separator, " ")
         cells = pc.ascii_split_whitespace(text)
-    lengths = to_numpy(pc.list_value_length(cells), np.int64, 0)
-    if lengths.max(initial=0) > MAX_CIR_TAPS:
-        raise FirstpathError(f"a CIR has {lengths.max():,} taps; the limit is {MAX_CIR_TAPS:,}")
-    check_padding(len(cells), int(lengths.max(initial=0)), int(lengths.sum()))
-    taps = np.full((len(cells), lengths.max(initial=0)), np.nan, np.float32)
     with np.errstate(over="ignore"):
-        taps[np.arange(taps.shape[1]) < lengths[:, None]] = numbers(cells.flatten())
-    return taps
+        return to_numpy(pc.list_value_length(cells), np.int64, 0), numbers(cells.flatten()).astype(np.float32)

@@ -1,0 +1,1 @@
+"""One way from any table to arrays: decode, split, name the columns, convert, check."""
