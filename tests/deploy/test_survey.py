@@ -7,7 +7,11 @@ import pytest
 from scipy.linalg import orthogonal_procrustes
 from scipy.optimize import minimize
 
-from firstpath.calibrate import bundle
+from firstpath.calibrate.bias import USUAL_SLOPE, parameters_at
+from firstpath.calibrate.bundle import adjust
+from firstpath.calibrate.errors import LONG_TAIL, SHORT_TAIL
+from firstpath.calibrate.positions import restart
+from firstpath.calibrate.spots import gather_spots
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Ranges, Site
 from firstpath.deploy.survey import survey
@@ -32,7 +36,7 @@ def rough(site, seed=0):
 
 def measure(steps, rng, noise):
     distance = np.linalg.norm(steps, axis=1)
-    return distance + bundle.USUAL_SLOPE * (steps[:, 2] / distance) ** 2 + rng.normal(0, noise, len(steps))
+    return distance + USUAL_SLOPE * (steps[:, 2] / distance) ** 2 + rng.normal(0, noise, len(steps))
 
 
 def walk(reach=(3.8, 3.0), in_turn=False, offset=0.0, count=6000, tag="T"):
@@ -53,17 +57,17 @@ def between(positions=TRUE, pairs=None):
 
 def test_the_adjustment_finds_the_minimum_that_scipy_does():
     ranges = walk(count=600).take(np.arange(600) // 6 % 12 == 0)
-    spots = bundle.gather_spots(ranges, np.tile([4.0, 3, 1], (len(ranges), 1)), np.ones(len(ranges)), 99)
-    start = bundle.parameters_at(rough(SITE).positions)
+    spots = gather_spots(ranges, np.tile([4.0, 3, 1], (len(ranges), 1)), np.ones(len(ranges)), 99)
+    start = parameters_at(rough(SITE).positions)
     deviations = np.zeros_like(start)
     deviations[:-1, :2] = 0.5
-    fit = bundle.adjust(bundle.restart(spots, start, 0.3).spots, start, (start, deviations), 0.3, 200)
+    fit = adjust(restart(spots, start, 0.3).spots, start, (start, deviations), 0.3, 200)
 
     def cost(values):
         anchors, tags = np.column_stack([values[:12].reshape(6, 2), TRUE[:, 2]]), values[12:].reshape(-1, 2)
         steps = np.column_stack([tags, np.ones(len(tags))])[spots.owners()] - anchors[spots.sightings["anchor"]]
         residuals = spots.sightings["range"] - measure(steps, np.random.default_rng(0), 0)
-        tails = np.where(residuals > 0, bundle.LONG_TAIL, bundle.SHORT_TAIL)
+        tails = np.where(residuals > 0, LONG_TAIL, SHORT_TAIL)
         return tails / 2 @ np.log1p(residuals**2 / tails / 0.09) + 2 * np.sum((anchors - start[:-1, :3]) ** 2)
 
     best = minimize(cost, np.append(start[:-1, :2], fit.spots.position[:, :2]))

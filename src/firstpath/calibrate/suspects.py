@@ -9,17 +9,10 @@ from itertools import combinations
 
 import numpy as np
 
-from firstpath.calibrate.bundle import (
-    OFFSET,
-    Fit,
-    Spots,
-    adjust,
-    gather_spots,
-    parameters_at,
-    restart,
-    trilaterate,
-    weigh,
-)
+from firstpath.calibrate.bias import OFFSET, parameters_at
+from firstpath.calibrate.bundle import adjust
+from firstpath.calibrate.positions import Fit, restart, trilaterate
+from firstpath.calibrate.spots import Spots, gather_spots, weigh
 from firstpath.core.types import Array, Ranges, Site
 
 NOISE = 0.1  # m

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from firstpath.calibrate.positions import GAUSSIAN, GAUSSIAN_TDOA, descend
+from firstpath.calibrate.spots import spots_at
 from firstpath.core.types import Array
 
 MIRROR_APART = 0.5  # m; nearer solutions are one position
@@ -68,13 +70,11 @@ def _mirrors(points: Array, anchors: Array, precisions: Array, axes: int, tdoa: 
     centre, normal = (anchors - spread)[:, 0], np.linalg.eigh(information(spread[..., :axes], precisions))[1][:, :, 0]
     images = points.copy()
     images[:, :axes] -= 2 * np.vecdot((points - centre)[:, :axes], normal)[:, None] * normal
-    ranges = sights(points, anchors)[0]
-    for _ in range(6):
-        distances, directions = sights(images, anchors)
-        directions = _centred(directions, precisions) if tdoa else directions
-        pull = np.einsum("nk,nka->na", precisions * (ranges - distances), directions[..., :axes])
-        damped = information(directions[..., :axes], precisions) + np.eye(axes)
-        images[:, :axes] += np.linalg.solve(damped, pull[..., None])[..., 0]
-    misses = (ranges - sights(images, anchors)[0])[..., None]
-    fits = np.vecdot(precisions, (_centred(misses, precisions) if tdoa else misses)[..., 0] ** 2) < MIRROR_MARGIN
+    heights = points[:, 2].copy() if axes == 2 else np.full(len(points), np.nan)
+    ends = np.arange(precisions.size).reshape(precisions.shape)
+    spots = spots_at(images, ends, sights(points, anchors)[0], precisions, heights)
+    unbiased = np.pad(anchors.reshape(-1, 3), [(0, 1), (0, 1)])
+    noise = float(precisions.max() ** -0.5)
+    images, costs, _ = descend(spots, images, unbiased, noise, GAUSSIAN_TDOA if tdoa else GAUSSIAN)
+    fits = 2 * costs < MIRROR_MARGIN
     return np.where((fits & (np.linalg.norm(images - points, axis=1) > MIRROR_APART))[:, None], images - points, np.nan)

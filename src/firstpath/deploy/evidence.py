@@ -1,13 +1,13 @@
-"""What a survey has to go on: what is known of the anchors, ranges between them, and walks."""
+"""Sorting a survey's recordings into ranges between anchors and walks."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import median_filter
 
-from firstpath.calibrate.bundle import OFFSET, SLOPE, misfit
+from firstpath.calibrate.evidence import Evidence, Pairs
 from firstpath.core.errors import FirstpathError
 from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array, Ranges, Recording, Site, index_ids
@@ -19,51 +19,6 @@ STRETCH = 10.0  # s
 STEADY = 0.3  # m between the quartiles of a link's ranges, within which both its ends stand still
 LEAST_WALK = 0.7  # m by which the ranges of a walk must vary
 LONGEST_USUAL = 150.0  # m; a larger median range is in another unit
-
-
-@dataclass(frozen=True, eq=False)
-class Pairs:
-    """The median range between each two anchors that measured one."""
-
-    ends: Array  # (pairs, 2) anchor indices
-    range: Array  # (pairs,) m
-
-    def compare(self, parameters: Array) -> tuple[Array, Array]:
-        """(pairs,) residuals and (pairs, 3) unit vectors from the second end to the first."""
-        step = parameters[self.ends[:, 0], :3] - parameters[self.ends[:, 1], :3]
-        distance = np.linalg.norm(step, axis=1) + 1e-9
-        offsets = parameters[-1, OFFSET] + parameters[self.ends, OFFSET].sum(axis=1)
-        residuals = self.range - distance - offsets - parameters[-1, SLOPE] * (step[:, 2] / distance) ** 2
-        return residuals, step / distance[:, None]
-
-    def equations(self, parameters: Array, noise: float) -> tuple[float, Array, Array]:
-        """Their cost, and their information and pull on the flattened parameters."""
-        residuals, direction = self.compare(parameters)
-        costs, precision = misfit(residuals, noise)
-        ones, size = np.ones((len(residuals), 1)), parameters.size
-        slopes = np.hstack([direction, ones, -direction, ones, ones])
-        columns = np.hstack([(4 * self.ends[:, :, None] + np.arange(4)).reshape(-1, 8), ones * (size - 1)]).astype(int)
-        cells = columns[:, :, None] * size + columns[:, None, :]
-        products = precision[:, None, None] * slopes[:, :, None] * slopes[:, None, :]
-        information = np.bincount(cells.ravel(), products.ravel(), size**2).reshape(size, size)
-        pull = np.bincount(columns.ravel(), (slopes * (precision * residuals)[:, None]).ravel(), size)
-        return float(costs.sum()), information, pull
-
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    anchors: tuple[str, ...]
-    given: Array  # (anchors, 3) m from the origin, NaN where not given
-    origin: Array  # (3,) m
-    fixed: Array  # (anchors,) bool
-    pairs: Pairs
-    walk: Ranges  # indexed by `anchors`; may be empty
-    skipped: Counter[str]
-
-    @property
-    def placed(self) -> Array:
-        """(anchors,) whether x and y were given."""
-        return np.isfinite(self.given[:, 0])
 
 
 def gather_evidence(
@@ -132,7 +87,7 @@ def _pairs(ranges: Ranges, anchors: tuple[str, ...]) -> Pairs:
     ends = np.sort([index_ids(ranges.tags, anchors)[ranges.tag], index_ids(ranges.anchors, anchors)[ranges.anchor]], 0)
     links = [rows for _, rows in group_rows(ends[0] * len(anchors) + ends[1]) if ends[0, rows[0]] != ends[1, rows[0]]]
     firsts = np.array([rows[0] for rows in links], int)
-    return Pairs(ends.T[firsts], np.array([np.median(ranges.range[rows]) for rows in links]))
+    return Pairs(np.ascontiguousarray(ends.T[firsts]), np.array([np.median(ranges.range[rows]) for rows in links]))
 
 
 def _variation(walk: Ranges) -> float:

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from firstpath.calibrate import bundle
-from firstpath.calibrate.bundle import Spots
+from firstpath.calibrate import shapes
+from firstpath.calibrate.deviations import deviations_of
+from firstpath.calibrate.evidence import Evidence
+from firstpath.calibrate.layouts import AS_GOOD, Problem
+from firstpath.calibrate.spots import Spots, gather_spots
 from firstpath.core.errors import FirstpathError
 from firstpath.core.tracks import positions_at, tag_heights
 from firstpath.core.types import Array, Height, Ranges, Recording, Site, Track
-from firstpath.deploy import shapes
-from firstpath.deploy.evidence import Evidence, gather_evidence
-from firstpath.deploy.fitting import AS_GOOD, Problem
-from firstpath.deploy.verdict import POOR_FIT, Survey, conclude, deviations_of, height_notes
+from firstpath.deploy.evidence import gather_evidence
+from firstpath.deploy.verdict import POOR_FIT, Survey, conclude, height_notes
 from firstpath.estimate.layout import HEAD_HEIGHT, Side
 from firstpath.formats.read import read_partial_anchors, read_ranges
 from firstpath.pipeline.locate import locate
@@ -59,7 +60,7 @@ def survey(
     if not len(spots) and not len(evidence.pairs.range):
         raise FirstpathError("no tag hears enough anchors at once: a walk needs 3 with --height, and 4 without")
     bounds = shapes.distance_bounds(len(evidence.anchors), evidence.pairs, spots, problem.heights)
-    fit, doubtful = problem.search(_fewer(spots, len(evidence.anchors)), _first_layouts(evidence, *bounds))
+    fit, doubtful = problem.search(_fewer(spots, len(evidence.anchors)), shapes.first_layouts(evidence, *bounds))
     spots = _tracked_spots(problem, fit.parameters, levels, side) if len(spots) else spots
     fit, noise = problem.refine(spots, fit.parameters)
 
@@ -94,7 +95,7 @@ def _pose(
         levels[:] = 0.0
         notes.append("no height was given, so the tag is taken to keep to one level, z = 0 (see --height)")
     if measured.any():
-        usual = evidence.given[measured, 2].mean() + 0.1  # off their plane, where nothing would pull it either way
+        usual = evidence.given[measured, 2].mean() + 0.1  # off their plane, where the height has no gradient
     else:
         usual = np.nanmean(levels) + (-1.0 if side == "above" else 1.0) if len(evidence.walk) else 0.0
     unknown = UNKNOWN_HEIGHT if measured.any() or len(evidence.walk) else 0.0
@@ -112,25 +113,12 @@ def _first_spots(problem: Problem, levels: Array, side: Side) -> Spots:
     guess = middle if problem.heights.std() > 0.5 and side is None else middle + (-1.0 if below else 1.0)
     heights = levels[walk.tag]
     positions = np.outer(np.where(np.isnan(heights), guess, heights), [0, 0, 1.0])
-    return bundle.gather_spots(walk, positions, heights, _spot_limit(len(problem.heights)))
+    return gather_spots(walk, positions, heights, _spot_limit(len(problem.heights)))
 
 
 def _fewer(spots: Spots, anchors: int) -> Spots:
     """Enough to search with."""
     return spots.keep(spots.owners() % (len(spots) // max(400, 20 * anchors) + 1) == 0)
-
-
-def _first_layouts(evidence: Evidence, lower: Array, upper: Array) -> list[Array]:
-    rough, small = evidence.given[:, :2], len(evidence.anchors) <= 40
-    count = (3 if small else 0) if evidence.placed.all() else (10 if small else 3)
-    layouts = [
-        shapes.align(guess, rough) for guess in shapes.guess_layouts(lower, upper, count, np.random.default_rng(0))
-    ]
-    heard = np.isfinite(upper).any(axis=1)
-    layouts = [np.where((evidence.placed & ~heard)[:, None], rough, layout) for layout in layouts]
-    if evidence.placed.sum() > 2:
-        layouts.insert(0, np.where(evidence.placed[:, None], rough, layouts[0] if layouts else rough))
-    return layouts
 
 
 def _tracked_spots(problem: Problem, parameters: Array, levels: Array, side: Side) -> Spots:
@@ -144,6 +132,4 @@ def _tracked_spots(problem: Problem, parameters: Array, levels: Array, side: Sid
     found = np.isfinite(positions[:, 0])
     if found.mean() < 0.5:
         return _first_spots(problem, levels, side)
-    return bundle.gather_spots(
-        walk.take(found), positions[found], levels[walk.tag[found]], _spot_limit(len(site.anchors))
-    )
+    return gather_spots(walk.take(found), positions[found], levels[walk.tag[found]], _spot_limit(len(site.anchors)))

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firstpath.calibrate.bundle import OFFSET, SLOPE, Fit
+from firstpath.calibrate import shapes
+from firstpath.calibrate.bias import OFFSET
+from firstpath.calibrate.evidence import Evidence
+from firstpath.calibrate.layouts import Problem
+from firstpath.calibrate.positions import Fit
 from firstpath.core.errors import FirstpathError
 from firstpath.core.text import listing
 from firstpath.core.types import Array, Site
-from firstpath.deploy import shapes
-from firstpath.deploy.evidence import Evidence
-from firstpath.deploy.fitting import Problem
 from firstpath.estimate.layout import Side
 
 LOOSE = 0.35  # m; an anchor with a larger deviation is named
@@ -42,22 +43,6 @@ class Survey:
             lines.append(name.ljust(width) + "".join(cells))
         lines.append(f"ranges read {self.offset:+.2f} m on average and scatter by at most {self.scatter:.2f} m")
         return "\n".join(lines + [f"note: {note}" for note in self.notes])
-
-
-def deviations_of(problem: Problem, fit: Fit, noise: float, linked: Array) -> Array:
-    """(anchors, 3) m, with the effect of an elevation bias that is nil, or twice the usual."""
-    level = fit.parameters.copy()
-    level[-1, SLOPE] = 0.0
-    change = (problem.adjust(fit.spots, level, noise).parameters - level).ravel()
-    covariance = problem.covariance(fit, noise)
-    covariance += np.outer(change, change)
-    index, fixed = np.arange(len(linked))[:, None] * 4, problem.evidence.fixed
-    across = (index + np.arange(2)).ravel()
-    flat = shapes.shape_deviations(fit.parameters[:-1, :2], covariance[np.ix_(across, across)], fixed, linked)
-    # Antenna patterns and walls mimic a shift that no residual shows; it is taken to be as large as what they do show.
-    unseen = max(noise, float(np.mean(np.minimum(fit.errors(), 1.0))) if len(fit.spots) else 0.0)
-    deviations = np.hypot(np.column_stack([flat, np.sqrt(covariance[index + 2, index + 2])]), unseen)
-    return deviations * (problem.prior(fit.parameters)[1][:-1, :3] > 0)
 
 
 def height_notes(evidence: Evidence, has_heights: bool, walked: bool, side: Side) -> list[str]:
@@ -98,7 +83,7 @@ def conclude(
         (far, "the ranges put {} far from the rough coordinates; check for a typing error or a swap"),
     ):
         notes += [remark.format(_names(evidence, which))] * bool(which.any())
-    residuals = evidence.pairs.compare(fit.parameters)[0]
+    residuals = evidence.pairs.residuals(fit.parameters)
     for pair in np.argsort(-np.abs(residuals))[: min(5, np.sum(np.abs(residuals) > 6 * noise))]:
         first, second = (evidence.anchors[end] for end in evidence.pairs.ends[pair])
         notes.append(

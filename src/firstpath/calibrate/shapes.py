@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse.csgraph import connected_components, shortest_path
 
-from firstpath.calibrate.bundle import Spots
+from firstpath.calibrate.evidence import Evidence, Pairs
+from firstpath.calibrate.spots import Spots
 from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array
-from firstpath.deploy.evidence import Pairs
 
 
 def distance_bounds(count: int, pairs: Pairs, spots: Spots, heights: Array) -> tuple[Array, Array]:
@@ -57,6 +57,18 @@ def guess_layouts(lower: Array, upper: Array, count: int, rng: np.random.Generat
         values, vectors = np.linalg.eigh(-centred / 2)
         layout = vectors[:, -2:] * np.sqrt(np.abs(values[-2:]))
         yield layout + rng.normal(0, 0.01 + 0.04 * attempt * np.median(drawn[linked]), layout.shape)
+
+
+def first_layouts(evidence: Evidence, lower: Array, upper: Array) -> list[Array]:
+    """(anchors, 2) layouts to start from: the rough coordinates, and guesses from the bounds on distances."""
+    rough, small = evidence.given[:, :2], len(evidence.anchors) <= 40
+    count = (3 if small else 0) if evidence.placed.all() else (10 if small else 3)
+    layouts = [align(guess, rough) for guess in guess_layouts(lower, upper, count, np.random.default_rng(0))]
+    heard = np.isfinite(upper).any(axis=1)
+    layouts = [np.where((evidence.placed & ~heard)[:, None], rough, layout) for layout in layouts]
+    if evidence.placed.sum() > 2:
+        layouts.insert(0, np.where(evidence.placed[:, None], rough, layouts[0] if layouts else rough))
+    return layouts
 
 
 def align(points: Array, targets: Array) -> Array:

@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 
 from firstpath.calibrate import bundle
-from firstpath.calibrate.bundle import OFFSET, Fit, Spots
+from firstpath.calibrate.bias import OFFSET, parameters_at
+from firstpath.calibrate.evidence import Evidence
+from firstpath.calibrate.positions import Fit, restart, trilaterate
+from firstpath.calibrate.shapes import align
+from firstpath.calibrate.spots import Spots, weigh
 from firstpath.core.types import Array
-from firstpath.deploy.evidence import Evidence
-from firstpath.deploy.shapes import align
 
 COMMON_OFFSET, ANCHOR_OFFSET = 0.2, 0.04  # m, deviations before any range
 UNPLACED = 30.0  # m, deviation of an anchor with no rough coordinates
@@ -30,7 +32,7 @@ class Problem:
     def start(self, layout: Array) -> Array:
         """Parameters for an (anchors, 2) layout."""
         layout = np.where(self.evidence.fixed[:, None], self.evidence.given[:, :2], layout)
-        return bundle.parameters_at(np.column_stack([layout, self.heights]))
+        return parameters_at(np.column_stack([layout, self.heights]))
 
     def shifts(self, parameters: Array) -> Array:
         """(anchors,) m from the rough coordinates; 0 without any."""
@@ -66,22 +68,22 @@ class Problem:
 
     def cost(self, spots: Spots, parameters: Array, noise: float) -> float:
         """Of all the evidence, comparable between layouts."""
-        between = bundle.misfit(self.evidence.pairs.compare(parameters)[0], noise)[0].sum()
+        between = self.evidence.pairs.cost(parameters, noise)
         rough = 2 * np.log1p((self.shifts(parameters) / self.within) ** 2 / 4).sum()
-        return bundle.restart(spots, parameters, noise).cost + between + rough
+        return restart(spots, parameters, noise).cost + between + rough
 
     def descend(self, spots: Spots, layout: Array) -> Fit:
         """From a first guess to the nearest good layout, through ever narrower error distributions."""
         parameters = self.start(layout)
         for noise in (1.0, 0.4, COARSE_NOISE):
-            fit = self.adjust(bundle.restart(spots, parameters, noise).spots, parameters, noise, coarse=True)
+            fit = self.adjust(restart(spots, parameters, noise).spots, parameters, noise, coarse=True)
             spots, parameters = fit.spots, fit.parameters.copy()
         for _ in range(3):  # an anchor may be caught on the wrong side of those that it ranges to
             rivals, gains = self.rivals(fit, COARSE_NOISE)
             if gains.max() < 1:
                 break
             parameters[:-1][gains >= 1, :3] = rivals[gains >= 1]
-            fit = self.adjust(bundle.restart(fit.spots, parameters, noise).spots, parameters, noise, coarse=True)
+            fit = self.adjust(restart(fit.spots, parameters, noise).spots, parameters, noise, coarse=True)
             parameters = fit.parameters.copy()
         return fit
 
@@ -97,7 +99,7 @@ class Problem:
             if len(points) < 2:
                 continue
             distances = np.append(sightings["range"][some], pairs.range[links]) - fit.parameters[-1, OFFSET]
-            found = bundle.trilaterate(points, distances, places[index], noise)[0]
+            found = trilaterate(points, distances, places[index], noise)[0]
             found = found[np.linalg.norm(found - places[index], axis=1) > ELSEWHERE]
             if len(found):
                 nearby, moved = fit.spots.keep(np.isin(owners, owners[rows])), fit.parameters.copy()
@@ -109,7 +111,7 @@ class Problem:
         """The best layout from these first guesses, and the anchors that another, as good, puts elsewhere."""
         fits = [self.framed(self.descend(spots, layout)) for layout in layouts]
         sightings = spots.sightings.copy()
-        sightings["weight"] = bundle.weigh(min(fits, key=self._coarse_cost).spots).sightings["weight"]
+        sightings["weight"] = weigh(min(fits, key=self._coarse_cost).spots).sightings["weight"]
         fits = [replace(fit, spots=replace(fit.spots, sightings=sightings)) for fit in fits]
         costs = np.array([self._coarse_cost(fit) for fit in fits])
         best, doubtful = fits[costs.argmin()], np.zeros(len(self.heights), bool)
@@ -136,7 +138,7 @@ class Problem:
         """The final fit, and the scale of the errors that it leaves."""
         noise = COARSE_NOISE
         for _ in range(3):
-            fit = self.adjust(bundle.weigh(bundle.restart(spots, parameters, noise).spots), parameters, noise)
+            fit = self.adjust(weigh(restart(spots, parameters, noise).spots), parameters, noise)
             spots, parameters, used = fit.spots, fit.parameters, noise
             noise = max(self._scatter(fit), LEAST_NOISE)
         return fit, used
@@ -144,6 +146,6 @@ class Problem:
     def _scatter(self, fit: Fit) -> float:
         if len(fit.spots):
             return 1.4826 * float(np.median(fit.errors()))
-        residuals = self.evidence.pairs.compare(fit.parameters)[0]
+        residuals = self.evidence.pairs.residuals(fit.parameters)
         spare = max(len(residuals) - 2 * len(self.heights) + 2, 1)
         return 1.4826 * float(np.median(np.abs(residuals)) * np.sqrt(len(residuals) / spare))
