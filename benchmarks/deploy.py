@@ -14,7 +14,7 @@ from scipy.linalg import orthogonal_procrustes
 from scipy.spatial import KDTree
 
 from benchmarks.timing import Measurement, best_seconds, run_command
-from firstpath.calibrate.suspects import find_suspects
+from firstpath.calibrate.diagnosis import Sample, diagnose
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array, Ranges, Site
 from firstpath.deploy.plan import plan
@@ -75,7 +75,7 @@ def run() -> Iterator[Measurement]:
     for site in (small, huge):
         ranges, positions = _walk(site, 500, rng)
         wrong = _moved(site, np.arange(len(site.anchors)) == np.bincount(ranges.anchor).argmax(), rng)
-        seconds = best_seconds(partial(find_suspects, wrong, ranges, positions, np.ones(len(ranges), bool)))
+        seconds = best_seconds(partial(diagnose, wrong, Sample(ranges, positions, positions[:, 2])))
         yield Measurement(f"find a misplaced anchor among {len(site.anchors):,}", "library", seconds, "s", limit=0.2)
     with tempfile.TemporaryDirectory() as name:
         anchors, walk = Path(name, "anchors.csv"), Path(name, "walk.csv")

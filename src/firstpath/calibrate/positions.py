@@ -116,6 +116,11 @@ class Fit:
     cost: float  # negative log posterior
     information: Array = field(default_factory=lambda: np.empty((0, 0)))  # of the free parameters, in their order
 
+    def cost_per_range(self) -> float:
+        """Of the ranges alone, with the spots' weights."""
+        weight = self.spots.sightings["weight"]
+        return float(self.spot_costs @ weight[self.spots.bounds[:-1]] / weight.sum())
+
     def errors(self) -> Array:
         """(n,) m: the residuals' sizes, enlarged by the share that fitting their spots has absorbed."""
         return (
@@ -135,7 +140,7 @@ def settle(spots: Spots, parameters: Array, noise: float, *other_starts: Array) 
     return Fit(parameters, replace(spots, position=positions), costs, residuals, cost)
 
 
-def _centroids(spots: Spots, anchors: Array) -> Array:
+def centroids(spots: Spots, anchors: Array) -> Array:
     """(spots, 3): a start that owes nothing to the fixes but their height, nearest the anchors that read closest."""
     weights, owners = 1 / (np.abs(spots.sightings["range"]) + 0.5) ** 2, spots.owners()
     heard = anchors[spots.sightings["anchor"]]
@@ -145,7 +150,7 @@ def _centroids(spots: Spots, anchors: Array) -> Array:
 
 def restart(spots: Spots, parameters: Array, noise: float) -> Fit:
     """Refit the spots from where they are and afresh, and keep the better of each."""
-    afresh = settle(replace(spots, position=_centroids(spots, parameters[:, :3])), parameters, max(noise, 0.5))
+    afresh = settle(replace(spots, position=centroids(spots, parameters[:, :3])), parameters, max(noise, 0.5))
     return settle(spots, parameters, noise, afresh.spots.position)
 
 

@@ -23,6 +23,7 @@ class Spots:
     sightings: Array  # (n,) SIGHTING
     position: Array  # (spots, 3) m
     height: Array  # (spots,) m, NaN where it must be estimated
+    time: Array  # (spots,) s
 
     def __len__(self) -> int:
         return len(self.position)
@@ -35,7 +36,8 @@ class Spots:
         """With only these (n,) flagged sightings, and the spots that have any."""
         counts = np.bincount(self.owners()[sightings], minlength=len(self))
         bounds = np.concatenate([[0], np.cumsum(counts[counts > 0])])
-        return Spots(bounds, self.sightings[sightings], self.position[counts > 0], self.height[counts > 0])
+        left = counts > 0
+        return Spots(bounds, self.sightings[sightings], self.position[left], self.height[left], self.time[left])
 
     def redundancy(self) -> Array:
         """(spots,) ranges beyond those that a position needs."""
@@ -57,7 +59,7 @@ def gather_spots(ranges: Ranges, positions: Array, heights: Array, limit: int) -
     sightings["anchor"], sightings["range"], sightings["weight"] = anchor[rows], ranges.range[order[rows]], 1.0
     sightings["lever"] = np.where((np.linalg.norm(lever, axis=1) <= MAX_SPEED * apart[rows])[:, None], lever, 0.0)
     bounds = np.searchsorted(spot[rows], np.arange(len(starts) + 1))
-    spots = Spots(bounds, sightings, positions[order[middle]], heights[order[middle]])
+    spots = Spots(bounds, sightings, positions[order[middle]], heights[order[middle]], time[middle])
     useful = np.flatnonzero(spots.redundancy() > 0)
     chosen = useful if len(useful) <= limit else np.random.default_rng(0).choice(useful, limit, replace=False)
     return spots.keep(np.isin(spots.owners(), chosen))
@@ -92,4 +94,5 @@ def spots_at(positions: Array, anchor: Array, ranges: Array, weights: Array | fl
     """Spots at (n, 3) positions that each have k ranges, given as arrays that broadcast to (n, k)."""
     sightings = np.zeros((len(positions), np.shape(anchor)[-1]), SIGHTING)
     sightings["anchor"], sightings["range"], sightings["weight"] = anchor, ranges, weights
-    return Spots(np.arange(len(positions) + 1) * sightings.shape[1], sightings.ravel(), positions, heights)
+    bounds = np.arange(len(positions) + 1) * sightings.shape[1]
+    return Spots(bounds, sightings.ravel(), positions, heights, np.zeros(len(positions)))

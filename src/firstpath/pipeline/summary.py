@@ -1,32 +1,38 @@
 """What a run has to say besides its fixes."""
 
+import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from firstpath.calibrate.suspects import Suspect, find_suspects
-from firstpath.core.algebra import compiled, sight, vector
+from firstpath.calibrate.clocks import AnchorSync
+from firstpath.calibrate.diagnosis import Diagnosis, Sample, Suspect, diagnose, reading_off
+from firstpath.calibrate.residuals import rejected_shares, steady_offsets
+from firstpath.calibrate.sampling import TOTAL, WINDOW, Sampler
 from firstpath.core.types import Array, Ranges, Site, Status
 from firstpath.estimate.engine import Estimate
 from firstpath.estimate.layout import Layout
-from firstpath.estimate.records import LOST
 
-SAMPLE_ROWS = 4_400  # kept to look for misplaced anchors
-BURST = 16  # consecutive ranges of a tag that are kept together
-RECENT_STRIDE = 16  # a live sample is thinned no further than this; it forgets its oldest rows instead
-FAR_OFF = 2.0  # m
-BROKEN_SHARE, BROKEN_RANGES = 0.3, 4  # of an anchor's ranges that must be rejected before it is named
+BROKEN_SHARE, BROKEN_RANGES = 0.3, 4  # of an anchor's ranges that must be rejected, or fail, before it is named
+MANY_FAILURES = 200  # in a row name an anchor even while time stands still, as when every anchor fails
 LISTED = 20  # anchors in the printed table
 MAX_REASONS = 200
+_FAILED = re.compile(r"failed .* \(anchor (.*)\)", re.DOTALL)  # a reason for skipping
+
+Verdict = Literal["ok", "unheard", "failing", "unsynchronised", "long", "short", "misplaced", "swapped", "noisy"]
 
 
 @dataclass(frozen=True)
 class AnchorHealth:
     anchor: str
-    ranges: int
+    ranges: int  # with the differences that it is either end of
     offset: float  # m, mean of range minus distance to the fix over accepted ranges; NaN if there are none
     rejected: float  # share of its ranges
+    verdict: Verdict = "ok"  # on the recent past; the three above are since the start
+    sync_error: float = np.nan  # m, of its clock, where raw arrivals are tracked
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Summary:
     anchors: tuple[AnchorHealth, ...]  # every anchor of the site
     suspects: tuple[Suspect, ...]  # anchors that look misplaced or swapped
     findings: tuple[str, ...]  # trouble with the layout or an anchor, suspects included, a line each
+    cause: str | None = None  # the finding, if any, on why the ranges as a whole do not fit the anchors
 
     def __str__(self) -> str:
         skipped = sum(self.skipped.values())
@@ -47,133 +54,116 @@ class Summary:
         heard = [anchor for anchor in self.anchors if anchor.ranges]
         shown = heard if len(heard) <= LISTED else sorted(heard, key=lambda anchor: -anchor.rejected)[:LISTED]
         width = max([6] + [len(anchor.anchor) for anchor in shown])
-        lines.append(f"{'anchor':{width}}      ranges    offset  rejected")
+        clocked = any(np.isfinite(anchor.sync_error) for anchor in shown)
+        lines.append(f"{'anchor':{width}}      ranges    offset  rejected" + "  sync error" * clocked)
         for a in shown:
             offset = "-" if np.isnan(a.offset) else f"{a.offset:+.2f} m"
-            lines.append(f"{a.anchor:{width}} {a.ranges:11,} {offset:>9} {a.rejected:9.1%}")
+            sync = "-" if np.isnan(a.sync_error) else f"{a.sync_error:.2f} m"
+            lines.append(f"{a.anchor:{width}} {a.ranges:11,} {offset:>9} {a.rejected:9.1%}" + f"{sync:>12}" * clocked)
         if len(heard) > LISTED:
             lines.append(f"and {len(heard) - LISTED:,} more with fewer rejected")
         return "\n".join(lines + [f"note: {finding}" for finding in self.findings])
 
 
 class Monitor:
-    """Gathers a summary block by block, in bounded memory."""
+    """Gathers a summary block by block, in bounded memory. With `recent`, as when live, old trouble is forgotten."""
 
     def __init__(self, recent: bool) -> None:
+        self._live, self._sampler = recent, Sampler(recent)
         self._skipped: Counter[str] = Counter()
-        self._sampled, self._stride, self._most_stride = 0, 1, RECENT_STRIDE if recent else 2**40
-        self._totals = np.zeros((0, 4))  # per anchor: ranges, rejected, accepted, sum of the accepted's residuals
         self._statuses = np.zeros(len(Status), np.int64)
-        self._counts = np.zeros(0, np.int64)  # ranges per tag
-        self._sample = np.empty((SAMPLE_ROWS, 9))  # burst, tag, anchor, time, range, x, y, z, height
         self._modes: set[bool] = set()  # whether tags were in 3D
+        self._tags = 0
+        self._anchors: tuple[str, ...] = ()
+        self._failures: dict[str, tuple[int, int]] = {}  # anchor -> its usable ranges so far, and its failures since
+        self._clocks: dict[str, AnchorSync] = {}
+        self._posed = False  # whether any fix was of a body, whose tags are not at its height
 
     def skip(self, skipped: Counter[str]) -> None:
+        """Count rows by reason. One like "failed ... (anchor ID)" also counts against that anchor."""
         for reason, count in skipped.items():
             room = reason in self._skipped or len(self._skipped) < MAX_REASONS
             self._skipped[reason if room else "for other reasons"] += count
+            if (failed := _FAILED.fullmatch(reason)) and (failed[1] in self._anchors or room):
+                name = failed[1]
+                heard = int(self._sampler.totals["ranges"][self._anchors.index(name)]) if name in self._anchors else 0
+                before, streak = self._failures.get(name, (heard, 0))
+                self._failures[name] = heard, count + streak * (before == heard)
+
+    def clocks(self, report: Sequence[AnchorSync]) -> None:
+        """Take the latest `Synchroniser.report()`."""
+        self._clocks = {anchor.anchor: anchor for anchor in report}
 
     def add(self, ranges: Ranges, estimate: Estimate, site: Site, heights: Array) -> None:
-        if len(site.anchors) > len(self._totals):
-            self._totals = np.pad(self._totals, ((0, len(site.anchors) - len(self._totals)), (0, 0)))
-        if len(heights) > len(self._counts):
-            self._counts = np.pad(self._counts, (0, len(heights) - len(self._counts)))
+        """`heights` is by the ranges' tags."""
+        if len(heights) > self._tags:
+            self._tags = len(heights)
             self._modes |= set(np.isnan(heights).tolist())
-        fixes, bounds = estimate.fixes, estimate.bounds
-        columns = (ranges.anchor, ranges.range, estimate.rejected, np.ascontiguousarray(site.positions, np.float64))
-        status, position = np.ascontiguousarray(fixes.status), np.ascontiguousarray(fixes.position)
-        tallies = (self._totals, self._statuses, self._counts, self._sample)
-        self._sampled, self._stride = _accumulate(
-            bounds,
-            fixes.time,
-            fixes.tag,
-            status,
-            position,
-            *columns,
-            heights,
-            *tallies,
-            self._sampled,
-            self._stride,
-            self._most_stride,
-        )
+        fixes, self._anchors = estimate.fixes, site.anchors
+        self._statuses += np.bincount(fixes.status, minlength=len(Status))
+        self._posed |= fixes.yaw is not None
+        self._sampler.add(ranges, fixes, estimate.bounds, estimate.rejected, site.positions, heights)
 
     def summary(self, site: Site, layout: Layout, tags: tuple[str, ...]) -> Summary:
-        totals = np.pad(self._totals, ((0, len(site.anchors) - len(self._totals)), (0, 0))).tolist()
+        totals = np.concatenate([self._sampler.totals, np.zeros(len(site.anchors) - len(self._sampler.totals), TOTAL)])
+        recent, whole = self._sampler.recent(), self._sampler.whole()
+        longer = len(whole) and whole["time"][0] < recent["time"].min(initial=np.inf)
+        diagnosis = diagnose(site, self._sample(recent, site), self._sample(whole, site) if longer else None)
+        troubles = self._troubles(site, totals, recent, diagnosis)
         anchors = tuple(
-            AnchorHealth(name, int(count), total / accepted if accepted else np.nan, rejected / max(count, 1))
-            for name, (count, rejected, accepted, total) in zip(site.anchors, totals, strict=True)
+            AnchorHealth(
+                name,
+                count,
+                total / accepted if accepted else np.nan,
+                rejected / max(count, 1),
+                troubles[name][0] if name in troubles else "ok" if count else "unheard",
+                self._clocks[name].error if name in self._clocks else np.nan,
+            )
+            for name, (_, count, rejected, accepted, total, _) in zip(site.anchors, totals.tolist(), strict=True)
         )
-        findings = list(dict.fromkeys(line for spatial in self._modes for line in layout.warnings[spatial]))
-        broken = [
-            anchor for anchor in anchors if anchor.rejected > max(BROKEN_SHARE, BROKEN_RANGES / (anchor.ranges + 1))
-        ]
-        findings += [
-            f"anchor {a.anchor}: {a.rejected:.0%} of its ranges disagree with the others" for a in broken[:LISTED]
-        ]
-        rows = self._sample[: self._sampled]
-        _, tag, anchor, time, measured = rows[:, :5].T.copy()
-        sample = Ranges(time, tag.astype(np.int32), anchor.astype(np.int32), measured, tags, site.anchors)
-        suspects = find_suspects(site, sample, rows[:, 5:8].copy(), ~np.isnan(rows[:, 8]))
-        findings += [suspect.message for suspect in suspects]
+        findings = [line for spatial in self._modes for line in layout.warnings[spatial]]
+        findings += [diagnosis.cause] if diagnosis.cause else []
+        findings += [line for _, line in troubles.values()][:LISTED]
         statuses = {status.name.lower(): int(self._statuses[status]) for status in Status}
-        used = sum(anchor.ranges for anchor in anchors)
-        return Summary(used, self._skipped.copy(), statuses, anchors, suspects, tuple(findings))
+        suspects = tuple(suspect for suspect in diagnosis.suspects if suspect.verdict in ("misplaced", "swapped"))
+        used, skipped = int(totals["rows"].sum()), self._skipped.copy()
+        return Summary(used, skipped, statuses, anchors, suspects, tuple(dict.fromkeys(findings)), diagnosis.cause)
 
+    def _sample(self, rows: Array, site: Site) -> Sample:
+        rows = rows[rows["reference"] < 0]
+        ranges = Ranges(rows["time"], rows["tag"], rows["anchor"], rows["range"], (), site.anchors)
+        heights = rows["height"] + next(iter(site.floors.values()), 0.0)
+        if len(site.floors) > 1 or self._posed:  # a height then says too little of the antenna's z
+            heights = np.full(len(rows), np.nan)
+        return Sample(ranges, rows["position"], heights)
 
-@compiled
-def _accumulate(
-    bounds: Array,
-    time: Array,
-    tag: Array,
-    status: Array,
-    position: Array,
-    anchor: Array,
-    measured: Array,
-    rejected: Array,
-    anchors: Array,
-    heights: Array,
-    totals: Array,
-    statuses: Array,
-    counts: Array,
-    sample: Array,
-    sampled: int,
-    stride: int,
-    most_stride: int,
-) -> tuple[int, int]:
-    """Add rounds to the totals, and every `stride`th burst to the sample. Returns its rows and stride after that."""
-    for r in range(len(tag)):
-        statuses[status[r]] += 1
-        burst, point = counts[tag[r]] // BURST + 7919 * tag[r], vector(position[r])
-        for row in range(bounds[r], bounds[r + 1]):
-            own = anchor[row]
-            totals[own, 0] += 1
-            if status[r] == LOST:
-                continue
-            counts[tag[r]] += 1
-            residual = measured[row] - sight(point, anchors[own])[0]
-            if rejected[row] or abs(residual) > FAR_OFF:
-                totals[own, 1] += 1
-            else:
-                totals[own, 2] += 1
-                totals[own, 3] += residual
-            while sampled == len(sample):
-                sampled, stride = _make_room(sample, stride, most_stride)
-            if burst & (stride - 1) == 0:
-                ids = float(burst), float(tag[r]), float(own)
-                for column, value in enumerate((*ids, time[r], measured[row], *point, heights[tag[r]])):
-                    sample[sampled, column] = value
-                sampled += 1
-    return sampled, stride
+    def _troubles(
+        self, site: Site, totals: Array, recent: Array, diagnosis: Diagnosis
+    ) -> dict[str, tuple[Verdict, str]]:
+        """Each troubled anchor's verdict and finding. Where several hold, the most telling is found first."""
+        troubles: dict[str, tuple[Verdict, str]] = {}
+        for name in filter(self._failures.__contains__, site.anchors):
+            total, (heard, streak) = totals[site.anchors.index(name)], self._failures[name]
+            streak *= heard == total["ranges"] or not self._live  # a log's failures are all counted first
+            silent = not total["ranges"] or self._sampler.now - total["last"] > WINDOW / 2
+            if streak > BROKEN_RANGES and (silent or (self._live and streak > MANY_FAILURES)):
+                troubles[name] = "failing", f"anchor {name} sends only failed ranges, such as zeros"
+        for name, clock in self._clocks.items():
+            if not clock.synchronised:
+                line = f"anchor {name} cannot be synchronised: too few packets pass between it and the other anchors"
+                troubles.setdefault(name, ("unsynchronised", line))
+        if diagnosis.cause:
+            return troubles  # then every anchor disagrees, and none is to blame
 
-
-@compiled
-def _make_room(sample: Array, stride: int, most_stride: int) -> tuple[int, int]:
-    """Drop every other burst of a full sample, or else its oldest eighth. Returns the rows left and the stride."""
-    thinning, kept = stride < most_stride, 0
-    stride *= 1 + thinning
-    for row in range(0 if thinning else len(sample) // 8, len(sample)):
-        if int(sample[row, 0]) & (stride - 1) == 0:
-            for column in range(sample.shape[1]):
-                sample[kept, column] = sample[row, column]
-            kept += 1
-    return kept, stride
+        # The fixes speak where the raw ranges cannot: for differences, and where only the past tells two stories apart.
+        offsets = {} if diagnosis.suspects else steady_offsets(recent, len(site.anchors))
+        by_fixes = [reading_off(site.anchors[index], metres, unsure=True) for index, metres in offsets.items()]
+        for suspect in (*diagnosis.suspects, *by_fixes):
+            for name in suspect.anchors:
+                troubles.setdefault(name, (suspect.verdict, suspect.message))
+        lately = rejected_shares(recent, len(site.anchors))
+        shares = lately if self._live else np.fmax(lately, rejected_shares(self._sampler.whole(), len(site.anchors)))
+        for index in np.flatnonzero((shares > BROKEN_SHARE) & (totals["rejected"] > BROKEN_RANGES)):
+            line = f"anchor {site.anchors[index]}: {shares[index]:.0%} of its ranges disagree with the others"
+            troubles.setdefault(site.anchors[index], ("ok" if lately[index] <= BROKEN_SHARE else "noisy", line))
+        return troubles
