@@ -43,10 +43,15 @@ def _reading(folder: Path, rng: np.random.Generator) -> Iterator[Measurement]:
     for count, kind in [(10**4, "csv"), (10**6, "csv"), (10**7, "csv"), (10**6, "parquet"), (5 * 10**5, "jsonl")]:
         path = folder / f"ranges.{kind}"
         write.write_ranges(path, _ranges(count, rng))
-        ours, theirs = (best_seconds(partial(reader, path), 2) for reader in (read.read_ranges, peers[kind]))
-        yield Measurement(f"read {count:,} ranges, {kind}", "library", ours, "s", "pandas", theirs)
+        ours, theirs = (
+            best_seconds(partial(reader, path), 2 if count > 10**6 else 5) for reader in (read.read_ranges, peers[kind])
+        )
+        yield Measurement(f"read {count:,} ranges, {kind}", "library", ours, "s", "pandas", theirs, ratio_target=1.0)
         if count == 10**7 and sys.platform == "linux":
             yield Measurement(f"read {count:,} ranges, csv", "library", _reader_megabytes(path), "MB", limit=1000)
+    round_ = {"time": [0.1] * 4, "anchor": list("ABCD"), "range": [3.8, 6.5, 7.9, 6.0]}
+    seconds = best_seconds(lambda: [read.read_ranges(round_) for _ in range(1000)])
+    yield Measurement("read a round from a mapping", "library", 1000 * seconds, "us/round")
 
 
 def run() -> Iterator[Measurement]:

@@ -90,6 +90,9 @@ def test_the_users_names(saved, name):
         (["576,350,350,576"] * 3, {}, "header is missing", "| 576 | 350"),
         (["t,beacon,d_raw", "0,A,1"], {}, "--columns range=d_raw", "| t (time) | beacon (anchor) | d_raw"),
         (["t,door,desk,battery", "0,1,2,3"], {}, "give --anchors if each anchor has a column", "| 0 | 1 | 2 | 3"),
+        (["t,K1,K2,K3,volts", "0,1,2,3,4"], {}, "is the column volts an anchor's? Give --anchors", "| 0 | 1"),
+        (["t,anchor,reference,dt", "0,A,B,1"], {}, "--columns difference=NAME", "| 0 | A"),
+        (["t,sender,receiver,ticks", "0,A,B,1"], {}, "--columns received=NAME", "| 0 | A"),
         (["t,anchor,range", "0,A,1"], {"columns": "rx_power=rsi"}, "names rsi, but there is no such", "| 0 | A"),
         (["t,anchor,range,r", "0,A,1,2"], {"columns": "rnage=r"}, "ours are time", "| 0 | A"),
         (["0,A,1"], {"header": "time,tag,anchor,range"}, "names 4 columns, but no line", "| 0 | A | 1"),
@@ -102,6 +105,16 @@ def test_a_refusal_shows_the_lines_and_the_option_that_mends_it(saved, lines, op
         read_ranges(saved(*lines), **options)
     assert message in str(refusal.value) and "\n" not in str(refusal.value)
     assert any(shown in note for note in refusal.value.__notes__)
+
+
+def test_a_wide_table_may_have_notes(saved):
+    assert_walk(read_ranges(saved("t,K1,K2,K3,K4,note", *wide("{t},{},{},{},{},fine"))))
+
+
+def test_numbered_references_beside_blanks_as_pandas_writes_them(saved):
+    frame = pd.DataFrame({"anchor": [1, 2], "range": [3.5, None], "reference": [None, 1], "difference": [None, 0.5]})
+    assert "1.0" in (text := frame.to_csv(index=False))
+    assert read_ranges(saved(text)).ranges.anchors == read_ranges(frame).ranges.anchors == ("1", "2")
 
 
 def test_an_unlisted_anchor_of_the_same_make_is_kept_for_the_summary(saved):
@@ -293,7 +306,8 @@ def test_anchors_as_toml(saved, form):
         ("a.json", '{"A": [0, 0], "B": [1, 0], "A": [2, 2]}', "A is listed twice"),
         ("a.json", '{"A": [0, 0], "B": [1]}', "a position such as"),
         ("a.json", '{"A": [0, 0], "B": [1, "far"]}', "y is not a number"),
-        ("a.toml", "", "no"),
+        ("a.json", '// hall\n{"A": [0, 0]}', "not valid JSON"),
+        ("a.toml", "", "no entries"),
         ("a.yaml", "just words", "a list or a mapping"),
     ],
 )

@@ -77,6 +77,7 @@ def test_sensors_in_their_own_units(tmp_path, kind):
 def test_bodies(tmp_path):
     bodies = {"007": Mount("cart", (0.25, 0, 1)), "8": Mount("cart", (-0.25, 0, 1))}
     write.write_bodies(path := tmp_path / "body.csv", bodies)
+    path.write_text(path.read_text() + "Total,15,0,0,2\n")
     assert read.read_bodies(path) == read.read_bodies(bodies) == bodies
     path.write_text(path.read_text() + "drone,8,0,0,0\n")
     with pytest.raises(FirstpathError, match="tag 8 is listed twice"):

@@ -35,10 +35,10 @@ def match_ids(ids: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
 
 
 def _id_number(name: str, decimal: bool) -> int | None:
-    digits = re.sub(r"(?<=[0-9a-f]{2})[:-](?=[0-9a-f]{2})", "", name.lower())
+    digits = re.sub(r"(?<=[0-9a-f]{2})[:-](?=[0-9a-f]{2})", "", name.lower()).removesuffix(".0")
     if not re.fullmatch(r"(0x)?[0-9a-f]+", digits):
         return None
-    return int(digits, 10 if decimal and name.isdecimal() else 16)
+    return int(digits, 10 if decimal and digits.isdecimal() and not re.search("[:-]", name) else 16)
 
 
 def printable(line: str) -> str:

@@ -36,6 +36,7 @@ from firstpath.formats.tables.radio import Radio
 from firstpath.formats.tables.table import Table
 
 MAX_COORDINATE = 1e8  # m; UTM northings reach 1e7
+_SUMMARIES = ("total", "sum", "average", "mean")  # a spreadsheet's last row
 _ROUGH_ANCHORS = replace(ANCHORS, needed=("anchor",))
 
 
@@ -57,7 +58,7 @@ def _parsed(
     table = find_table(source, pages, kind, naming, partial(rank_as, kind))
     columns = find_columns(table.names, kind)
     if not columns.keys() >= set(kind.needed):
-        raise why_unfit(table, kind, naming, kind.needed)
+        raise why_unfit(table, kind, kind.needed, naming)
     for axes in [
         [role for role in (f"{start}x", f"{start}y", f"{start}z") if role in columns] for start in ("", "a", "g")
     ]:
@@ -110,7 +111,7 @@ def _anchor_rows(table: Parsed) -> tuple[tuple[str, ...], Array]:
     same = (unique[codes] == positions) | (np.isnan(positions) & np.isnan(unique[codes]))
     if len(differing := codes[~same.all(axis=1)]):
         raise FirstpathError(f"anchor {ids[differing[0]]} is listed twice, at different positions")
-    if len(ids) > 1 and ids[-1].lower() in ("total", "sum", "average", "mean"):  # a spreadsheet's last row
+    if len(ids) > 1 and ids[-1].lower() in _SUMMARIES:
         ids, unique = ids[:-1], unique[:-1]
     if (np.abs(unique) > MAX_COORDINATE).any():
         raise FirstpathError(f"a coordinate is larger than {MAX_COORDINATE:,.0f} m")
@@ -129,7 +130,7 @@ def read_bodies(source: object, **options: Unpack[NamingOptions]) -> Bodies:
             mount = Mount(table.ids["body"][body], (x, y, z))
             if mounts.setdefault(tags[code], mount) != mount:
                 raise FirstpathError(f"tag {tags[code]} is listed twice, with different mounts")
-        return mounts
+        return {tag: mount for tag, mount in mounts.items() if mount.body.lower() not in _SUMMARIES}
 
 
 def read_imu(source: object, skipped: Counter[str] | None = None, **options: Unpack[NamingOptions]) -> Imu:
@@ -272,8 +273,16 @@ def _recording(source: Any, format: str | None, radio: Radio, naming: Naming) ->
                 return logs.read_log(data, format, radio.rate, radio.link)
         table = table or find_table(source, pages, RANGES, naming, radio.rank)
         if radio.rank(table.names) < names.WIDE:
-            raise why_unfit(table, RANGES, naming, RANGES.needed)
+            raise why_unfit(table, *_nearest_kind(table), naming)
         return (replace(radio, rate=radio.rate or DEFAULT_RATE) if naming.pattern else radio).read(table)
+
+
+def _nearest_kind(table: Table) -> tuple[Kind, tuple[str, ...]]:
+    """Which of the radio's tables this is meant to be, and the columns that that needs."""
+    if len(find_columns(table.names, names.ARRIVALS)) > 2:
+        return names.ARRIVALS, names.ARRIVALS.needed
+    paired = find_columns(table.names, RANGES).keys() & {"reference", "difference"}
+    return RANGES, ("anchor", "reference", "difference") if paired else RANGES.needed
 
 
 def _bag(path: Path, radio: Radio, naming: Naming) -> Recording:

@@ -107,6 +107,8 @@ def ids(cells: pa.Array, guarded: bool = False) -> tuple[Array, tuple[str, ...]]
         coded = cells if pa.types.is_dictionary(cells.type) else as_text(cells).dictionary_encode()
         indices, names = to_numpy(coded.indices, np.int32, -1), as_text(coded.dictionary).to_pylist()
     names = [normal_id((name or "").strip()) for name in names]
+    if all(name.endswith(".0") and name[:-2].isdecimal() for name in names if name):  # as pandas writes beside blanks
+        names = [name[:-2] for name in names]
     names = unguard(text_array(names)).to_pylist() if guarded and any("'" in name for name in names) else names
     if len(longest := max(names, key=len, default="")) > MAX_ID_LENGTH:
         raise FirstpathError(f"the id {longest[:20]!r}... is longer than {MAX_ID_LENGTH} characters")

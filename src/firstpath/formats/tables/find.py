@@ -77,7 +77,8 @@ def _split(data: bytes, suffix: str, kind: Kind, naming: Naming, rank: Rank) -> 
         return split.pattern_table(data, LinePattern(naming.pattern))
     if (table := split.json_lines_table(data)) and re.search(rb"\}\W*[\r\n]\s*\S", data):  # one object is a document
         return table
-    if suffix in DOCUMENTS[1:] or re.match(rb'\s*(\{\s*"|\[\s*[{\["])', data):
+    # Loggers also give the name .json to whatever a board prints.
+    if suffix in DOCUMENTS[kind is RANGES :] or re.match(rb'\s*(\{\s*"|\[\s*[{\["])', data):
         return memory_table(as_columns(load_document(data, suffix if suffix in DOCUMENTS else ".json"), kind))
     table = split.delimited_table(data, naming.header, lambda names: rank(renamed(names, naming.columns)))
     if "qw" in kind.roles and not table.names and table.separator == " " and len(table.head[-1]) == len(_TUM):
@@ -105,7 +106,7 @@ def refusal(table: Table, kind: Kind, message: str) -> FirstpathError:
     return error
 
 
-def why_unfit(table: Table, kind: Kind, naming: Naming, needed: Sequence[str]) -> FirstpathError:
+def why_unfit(table: Table, kind: Kind, needed: Sequence[str], naming: Naming) -> FirstpathError:
     """The refusal of a table that lacks some of the `needed` columns."""
     missing = [role for role in needed if role not in find_columns(table.names, kind)]
     row = table.head[-1] if table.head else ()

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -185,7 +186,7 @@ def anchor_columns(names: tuple[str, ...], known: tuple[str, ...] = (), named: b
     """The anchors of a wide table, from headers such as A1, A1_mm or "range A1 (cm)".
 
     Unless the user has `named` them all, they are the `known` anchors and ids of the same make. With none of those,
-    they are the headers that say "range", or else all the headers if they are ids of one make.
+    they are the headers that say "range", or else all the others if most are ids of one make.
     """
     bare: list[tuple[str, Column]] = []
     labelled: list[tuple[str, Column]] = []
@@ -204,8 +205,14 @@ def anchor_columns(names: tuple[str, ...], known: tuple[str, ...] = (), named: b
             found = [(name, column) for name, column in found if _make(name) in makes]
             break
     else:
-        found = labelled or (bare if named or len({_make(name) for name, _ in bare}) == 1 else [])
+        found = labelled or (bare if named or 2 * len(strangers([name for name, _ in bare])) < len(bare) else [])
     return dict(found) if len(dict(found)) == len(found) > 1 else {}
+
+
+def strangers(ids: Sequence[str]) -> list[str]:
+    """The ids that are not of the commonest make."""
+    usual = Counter(map(_make, ids)).most_common(1)
+    return [name for name in ids if _make(name) != usual[0][0]]
 
 
 def _make(name: str) -> str:

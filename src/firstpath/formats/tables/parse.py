@@ -77,7 +77,7 @@ def parse(
         values = {role: column[rows] for role, column in values.items()}
     if not len(rows):
         reasons = "; ".join(f"{count:,} {reason}" for reason, count in skipped.most_common(2))
-        raise refusal(table, kind, f"no usable rows: {reasons}" if reasons else "there are no rows below the header")
+        raise refusal(table, kind, f"no usable rows: {reasons}" if reasons else "there are no rows of data")
     for role in ids:
         values[role], ids[role] = cells.in_use(values[role], ids[role])
         if len(ids[role]) > ID_ROLES[role]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_ANCHORS, MAX_CIR_TAPS
-from firstpath.core.text import normal_id
+from firstpath.core.text import match_ids, normal_id
 from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array, Arrivals, Ranges, Recording, encode_ids
 from firstpath.formats.clock import undo_resets
@@ -93,6 +93,10 @@ class Radio:
         columns = {f"range {name}": self.in_units(column) for name, column in anchors.items()}
         roles = find_columns(table.names, RANGES)
         parsed = parse(table, RANGES, {r: roles[r] for r in ("time", "nanoseconds", "tag") if r in roles} | columns, [])
+        guessed = not self.named and set(match_ids(list(anchors), self.anchors)).isdisjoint(self.anchors)
+        for name in names.strangers([name for name in anchors if name in table.names]) if guessed else ():
+            if np.isfinite(parsed.values[f"range {name}"]).any():
+                raise refusal(table, RANGES, f"is the column {name} an anchor's? Give --anchors, which says which are")
         heard = [np.flatnonzero(np.isfinite(parsed.values[role])) for role in columns]
         distance = np.concatenate([parsed.values.pop(role)[rows] for role, rows in zip(columns, heard, strict=True)])
         if not len(distance):
@@ -149,10 +153,8 @@ def _count_rounds(tag: Array, link: Array, line: Array | None) -> Array:
     """Each row's round within its tag. A round is a wide table's `line`, or ends when a link comes up again."""
     rounds = np.zeros(len(tag), np.int64)
     for _, rows in group_rows(tag):
-        if line is not None:  # with one tag, a line on which no anchor answered still counts
-            rounds[rows] = (
-                line[rows] - line[0] if len(rows) == len(tag) else np.unique(line[rows], return_inverse=True)[1]
-            )
+        if line is not None:
+            rounds[rows] = np.unique(line[rows], return_inverse=True)[1]
             continue
         heard_in: dict[int, int] = {}
         current, counted = 0, []
