@@ -140,6 +140,12 @@ def test_trek_clones_without_a_clock_or_a_mask():
     )
 
 
+def test_text_is_not_counted_as_garbled_frames():
+    for format in ("bu03", "linktrack", "reyax"):
+        parser = FORMATS[format]()
+        assert not parser.feed(b"Cart: A1 is 312 cm away\r\nUnknown\r\n" * 9) and not parser.skipped
+
+
 def test_linktrack_levels_in_every_node_frame():
     for write in boards.linktrack_node5, boards.linktrack_aoa:
         ranges = read_log(write(0, boards.distances(0)), "linktrack").ranges

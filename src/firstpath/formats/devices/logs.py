@@ -124,7 +124,7 @@ def why_no_ranges(parser: Parser) -> str:
     if parser.skipped[NO_ANSWER]:
         return f"holds {parser.name} records, but no anchor answered in any of them"
     if parser.skipped[GARBLED]:
-        return f"resembles {parser.name} output, but in an unknown dialect: no record could be read"
+        return f"resembles {parser.name} output, but in an unknown dialect: describe its lines with --pattern"
     return f"holds no {parser.name} ranges"
 
 

@@ -118,11 +118,13 @@ class FrameParser(Parser):
             if length is not None and start + length > len(data) and not final:
                 break
             if length is not None and start + length <= len(data) and self.read_frame(data[start : start + length]):
+                if not self.framed_bytes and self._stray > self.slack:  # until now, this may have been another dialect
+                    self.garbled()
                 self.framed_bytes += length
                 self._stray, start = 0, start + length
                 continue
             following = found.start() if (found := self._starts.search(data, start + 1)) else len(data)
-            if self._stray <= self.slack < self._stray + following - start:
+            if self.framed_bytes and self._stray <= self.slack < self._stray + following - start:
                 self.garbled()
             self._stray, start = self._stray + following - start, following
         self._pending = data[start:]

@@ -26,7 +26,7 @@ class Reyax(LineParser):
         if start and head and tail:
             extras = {"rx_power": [float(tail[2])]} if tail[2] else {}
             self.emit(None, [head[1].strip()], [int(tail[1]) / 100], prefix=prefix, extras=extras, whole=False)
-        elif start or " cm" in line:
+        elif start or re.search(r"RCV=|^[^ ]*,\d+ cm", line):
             self.garbled()
 
 

@@ -53,7 +53,7 @@ def parse(
     others = [place for place, name in enumerate(table.names) if name and place not in types]
     spare = others[:MAX_SPARE_COLUMNS] if "tag" in kind.roles and "tag" not in columns and not table.one_tag else []
     loaded = table.load(types | dict.fromkeys(spare, TEXT))
-    marks, values, ids = number_marks(table, loaded, columns), {}, {}
+    marks, values, ids, lacking = number_marks(table, loaded, columns), {}, {}, {}
     unitless = {role for role, column in columns.items() if not column.per_unit}
     for role, (place, per_unit) in columns.items():
         column = loaded.columns[place]
@@ -66,12 +66,19 @@ def parse(
             values[role] = cells.cirs(column) if role == "cir" else cells.numbers(column, marks[place])
             if per_unit:
                 values[role] /= per_unit
+        if role != "cir" and (gaps := values[role] < 0 if role in ID_ROLES else np.isnan(values[role])).any():
+            lacking[role] = gaps
+        elif role != "cir":
+            del loaded.columns[place], column  # which frees its memory for the next
     if "nanoseconds" in values:
         values["time"] += values.pop("nanoseconds") / 1e9
-    if "tag" in ids and not ids["tag"]:  # a column that was never filled in
-        del values["tag"], ids["tag"]
+    if "tag" in lacking and not ids["tag"]:  # a column that was never filled in
+        del values["tag"], ids["tag"], lacking["tag"]
     rows = np.arange(len(next(iter(values.values()))), dtype=np.int32)
-    bad, skipped = _unusable(table, loaded, columns, values, [*needed, "time", "tag"], strict)
+    checked = (*needed, *strict, "time", "nanoseconds", "tag")
+    bad, skipped = _unusable(
+        table, loaded, columns, {role: lacking[role] for role in lacking if role in checked}, strict
+    )
     if len(bad):
         rows = np.delete(rows, bad)
         values = {role: column[rows] for role, column in values.items()}
@@ -88,22 +95,17 @@ def parse(
 
 
 def _unusable(
-    table: Table,
-    loaded: Cells,
-    columns: Mapping[str, Column],
-    values: Mapping[str, Array],
-    needed: Sequence[str],
-    strict: Sequence[str],
+    table: Table, loaded: Cells, columns: Mapping[str, Column], lacking: Mapping[str, Array], strict: Sequence[str]
 ) -> tuple[Array, Counter[str]]:
-    """The rows to leave out, and their counts by reason with the first few line numbers."""
-    roles = [role for role in values if role in needed or role in strict]
-    lacking = {role: values[role] < 0 if role in ID_ROLES else np.isnan(values[role]) for role in roles}
+    """The rows to leave out, given (n,) flags by role, and their counts by reason with the first few line numbers."""
     rows = np.flatnonzero(np.logical_or.reduce(list(lacking.values())))
     lines, left_out = {"cut short or garbled": loaded.garbled}, np.zeros(len(rows), bool)
     if len(rows):
-        blank = {role: cells.is_blank(loaded.columns[c.place].take(to_arrow(rows))) for role, c in columns.items()}
-        left_out = np.logical_and.reduce(list(blank.values()))  # empty rows are not worth a mention
-        for role in roles:
+        gappy = {role: loaded.columns[place] for role, (place, _) in columns.items() if place in loaded.columns}
+        blank = {role: cells.is_blank(column.take(to_arrow(rows))) for role, column in gappy.items()}
+        if len(gappy) == len(columns):
+            left_out = np.logical_and.reduce(list(blank.values()))  # empty rows are not worth a mention
+        for role in lacking:
             missing = lacking[role][rows] & ~left_out
             unreadable, empty = missing & ~blank[role], missing & blank[role] & (role not in strict)
             for reason, picked in (

@@ -4,10 +4,11 @@ import csv
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,7 @@ from firstpath.formats.tables.table import TEXT, Cells, Table, memory_table
 MAX_TITLE_LINES = 100
 SEPARATORS = ",;\t| "
 NUMBER_CELL = re.compile(r"[-+]?\d*[.,]?\d+(?:[eE][-+]\d+)?")
-_BLOCK = 2 * MAX_LINE_BYTES  # no line may be longer than one of Arrow's
+_BLOCK = 2 * MAX_LINE_BYTES  # bytes split at a time
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|$)")
 
 
@@ -117,43 +118,53 @@ def _is_row_of_units(cells: list[str]) -> bool:
 
 def _split(data: bytes, start: int, first: int, separator: str, width: int, types: Mapping[int, pa.DataType]) -> Cells:
     """The cells from the offset `start` on, where the line numbered `first` begins."""
-
-    def read(body: pa.Buffer | bytes, types: Mapping[int, pa.DataType], clean: bool = False) -> Cells:
-        misfits: dict[int, str] = {}  # lines with another number of cells
-
-        def skip(row: pyarrow.csv.InvalidRow) -> str:
-            misfits[first + row.number - 1] = row.text
-            return "skip"
-
-        typed = {str(index): kind for index, kind in types.items()}
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(body or b"\n"),
-            pyarrow.csv.ReadOptions(
-                use_threads=clean and len(body) > _BLOCK, block_size=_BLOCK, column_names=list(map(str, range(width)))
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, ignore_empty_lines=False, invalid_row_handler=None if clean else skip
-            ),
-            pyarrow.csv.ConvertOptions(include_columns=list(typed), column_types=typed, null_values=[""]),
-        )
-        garbled = [number for number, line in misfits.items() if _is_content(line)]
-        lines = range(first, first + len(table) + len(misfits))
-        kept = np.delete(np.arange(first, lines.stop), np.subtract(list(misfits), first)) if misfits else lines
-        return Cells(dict(zip(types, table.columns, strict=True)), kept, garbled)
-
-    body, quoted = pa.py_buffer(data)[start:], data.find(b'"', start) >= 0
+    quoted = data.find(b'"', start) >= 0
     if quoted or separator == " " or not data.isascii():
         # Stray bytes become escapes, so that ids stay distinct and a garbled line costs only itself.
-        text = str(body, "utf-8", "backslashreplace").replace("\r\n", "\n").replace("\r", "\n") + "\n"
+        text = data[start:].decode(errors="backslashreplace").replace("\r\n", "\n").replace("\r", "\n") + "\n"
         if separator == " ":
             text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
-        body = (
-            _one_row_a_line(text.replace(f'{separator} "', f'{separator}"'), separator) if quoted else text
-        ).encode()
-    for clean in (True, False):  # Arrow numbers the lines that it skips only on one thread
-        with suppress(pa.ArrowInvalid):
-            return read(body, types, clean)
-    return read(body, dict.fromkeys(types, TEXT))  # some cell is not a plain number
+        text = _one_row_a_line(text.replace(f'{separator} "', f'{separator}"'), separator) if quoted else text
+        data, start = text.encode(), 0
+    # Arrow's own threads neither number the lines that they skip nor bound their memory, so it gets blocks of lines.
+    cuts = sorted(
+        {start, len(data)} | {data.find(b"\n", at) + 1 or start for at in range(start, len(data), _BLOCK)[1:]}
+    )
+    blocks = [pa.py_buffer(data)[begin:end] for begin, end in pairwise(cuts)] or [b"\n"]
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        spread = threads.map if len(blocks) > 1 else map
+        try:
+            parts = list(spread(partial(_split_block, separator, width, types), blocks))
+        except pa.ArrowInvalid:  # some cell is not a plain number
+            parts = list(spread(partial(_split_block, separator, width, dict.fromkeys(types, TEXT)), blocks))
+    misfits: dict[int, str] = {}
+    end = first
+    for table, skipped in parts:
+        misfits |= {end + row: line for row, line in skipped.items()}
+        end += len(table) + len(skipped)
+    lines = np.delete(np.arange(first, end), np.subtract(list(misfits), first)) if misfits else range(first, end)
+    columns = dict(zip(types, pa.concat_tables([table for table, _ in parts]).columns, strict=True))
+    return Cells(columns, lines, [number for number, line in misfits.items() if _is_content(line)])
+
+
+def _split_block(
+    separator: str, width: int, types: Mapping[int, pa.DataType], block: pa.Buffer
+) -> tuple[pa.Table, dict[int, str]]:
+    """The columns, and by their index the lines that have another number of cells."""
+    misfits: dict[int, str] = {}
+
+    def skip(row: pyarrow.csv.InvalidRow) -> str:
+        misfits[row.number - 1] = row.text
+        return "skip"
+
+    typed = {str(place): kind for place, kind in types.items()}
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(block),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=2 * _BLOCK, column_names=list(map(str, range(width)))),
+        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, invalid_row_handler=skip),
+        pyarrow.csv.ConvertOptions(include_columns=list(typed), column_types=typed, null_values=[""], check_utf8=False),
+    )
+    return table, misfits
 
 
 def _one_row_a_line(text: str, separator: str) -> str:

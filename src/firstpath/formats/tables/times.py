@@ -56,7 +56,9 @@ def _stamps(cells: pa.Array) -> Array:
         for zone in (None, "UTC"):
             with suppress(pa.ArrowInvalid):  # the quick way, for ISO 8601
                 return _from_ticks(cells.cast(pa.timestamp("ns", zone)))
-    coded = cells.dictionary_encode()
+    # Without their fractions, few of the stamps differ.
+    fractions = pc.extract_regex(cells, r":\d\d:\d\d(?P<digits>[.,]\d+)").flatten()[0]
+    coded = pc.replace_substring_regex(cells, r"(:\d\d:\d\d)[.,]\d+", r"\1").dictionary_encode()
     dates, times = [], []
     for text in coded.dictionary.to_pylist():
         clock = CLOCK.search(text)
@@ -65,7 +67,8 @@ def _stamps(cells: pa.Array) -> Array:
     starts = _midnights(Counter(dates))
     if np.isnan(times).all():  # among clock times, a bare date was cut short
         times = [0.0] * len(times)
-    return np.add(times, [starts.get(date, np.nan) for date in dates])[to_numpy(coded.indices, np.int32)]
+    whole = np.add(times, [starts.get(date, np.nan) for date in dates])[to_numpy(coded.indices, np.int32)]
+    return whole + np.nan_to_num(numbers(pc.replace_substring(fractions, ",", ".")))
 
 
 def _midnights(counts: Counter[str]) -> dict[str, float]:
