@@ -1,5 +1,7 @@
 """Bags written by `rosbags` itself, and the real ones against the tables that others made of them."""
 
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -142,6 +144,16 @@ def test_sensors_come_with_the_ranges(tmp_path):
     assert read.read_odometry(path).speed.tolist() == [0.5]
     truth = read.read_truth(path, topic="cart=/odom")
     assert (truth.tags, *truth.position[0], truth.yaw[0]) == (("cart",), 1, 2, 0, np.pi)
+
+
+def test_a_bag_without_definitions_takes_them_from_its_folder(tmp_path):
+    path = bag(tmp_path, [("/uwb", TAG)], "db3")
+    with closing(sqlite3.connect(next(path.glob("*.db3")))) as database, database:
+        database.execute("DELETE FROM message_definitions")
+    with pytest.raises(FirstpathError, match="does not define uwb/msg/Tagframe"):
+        read.read_ranges(path)
+    (path / "Tagframe.msg").write_text(DEFINITIONS["Tagframe"])
+    assert heard(path) == [("6", "1", 2.5), ("6", "3", 4)]
 
 
 def test_a_cut_bag_is_refused(tmp_path):

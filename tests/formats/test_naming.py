@@ -107,6 +107,20 @@ def test_a_refusal_shows_the_lines_and_the_option_that_mends_it(saved, lines, op
     assert any(shown in note for note in refusal.value.__notes__)
 
 
+@pytest.mark.parametrize(
+    "header",
+    [
+        "time,tag," + ",".join(f"anchor_{n},Distance {n} (m),q{n}" for n in range(1, 5)),
+        "%time,field.id," + ",".join(f"field.nodes{n}.id,field.nodes{n}.dis,field.nodes{n}.role" for n in range(4)),
+    ],
+)
+def test_several_links_in_a_row(saved, header):
+    rows = wide("{t},7,K1,{},1,K2,{},1,K3,{},1,K4,{},1")
+    recording = read_ranges(saved(header, *rows, "4,7,K1,?,1,K2,2,1,K3,3,1,K4,4,1"))
+    assert rows_of(recording)[:-3] == [(time, "7", anchor, metres) for time, anchor, metres in LONG]
+    assert recording.skipped == {"range is not a number (line 42)": 1}
+
+
 def test_a_wide_table_may_have_notes(saved):
     assert_walk(read_ranges(saved("t,K1,K2,K3,K4,note", *wide("{t},{},{},{},{},fine"))))
 

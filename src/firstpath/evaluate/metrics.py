@@ -197,20 +197,11 @@ def _answered(fixes: Fixes, ranges: Ranges) -> Array:
     return answered
 
 
-def _usable(ranges: Ranges, site: Site) -> Ranges:
-    """The rows that `locate` would use, so that failure codes do not count and wrong units are refused."""
+def _residuals(ranges: Ranges, site: Site, truth: Track, fixes: Fixes) -> dict[str, AnchorResiduals]:
+    """Of the rows that `locate` would use, so that failure codes do not count and wrong units are refused."""
     from firstpath.pipeline.rounds import prepare  # loads Numba
 
-    if ranges.reference is None:
-        return prepare(ranges, site)[0]
-    in_site, plain = index_ids(ranges.anchors, site.anchors), ranges.reference < 0
-    pairs = replace(ranges, anchor=in_site[ranges.anchor], reference=in_site[ranges.reference], anchors=site.anchors)
-    pairs = pairs.take(~plain & (in_site[ranges.anchor] >= 0) & (in_site[ranges.reference] >= 0))
-    return Ranges.concatenate([pairs, _usable(replace(ranges.take(plain), reference=None), site)])
-
-
-def _residuals(ranges: Ranges, site: Site, truth: Track, fixes: Fixes) -> dict[str, AnchorResiduals]:
-    ranges = _usable(ranges, site)
+    ranges = prepare(ranges, site)[0]
     errors = _range_errors(ranges, site, truth, fixes)
     known = np.isfinite(errors)
     errors, residuals, count = errors[known], {}, len(ranges.anchors)

@@ -28,6 +28,8 @@ def error_rows(evaluation: Evaluation) -> Rows:
     overall = evaluation.overall
     rows = [["error (m)", "fixes", "mean", "RMSE", "median", "95th", "max", "available", "in 95% ellipse"]]
     rows.append(_row("horizontal", overall))
+    if len(evaluation.tags) > 1:
+        rows += [_row(f"tag {tag}", score) for tag, score in list(evaluation.tags.items())[:MAX_ROWS]]
     others = [
         ("vertical", overall.vertical, ""),
         ("step over 1 s", overall.relative, ""),
@@ -35,8 +37,6 @@ def error_rows(evaluation: Evaluation) -> Rows:
         ("turn over 1 s (deg)", overall.relative_heading, ""),
     ]
     rows += [[name, "", *_figures(values), "", covered] for name, values, covered in others if values]
-    if len(evaluation.tags) > 1:
-        rows += [_row(f"tag {tag}", score) for tag, score in list(evaluation.tags.items())[:MAX_ROWS]]
     return rows
 
 

@@ -98,6 +98,7 @@ def map_figure(
     figure = axes.get_figure(root=True)
     assert figure is not None
     if own:
+        figure.set_layout_engine("compressed")  # which allows for the map's fixed aspect
         figure.legend(loc="outside right upper", markerscale=2, frameon=False)
     return figure
 

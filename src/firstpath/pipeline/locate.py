@@ -134,7 +134,8 @@ def cut_between_rounds(time: Array, rows: Any) -> int:
 
 def _why_unusable(recording: Recording, site: Site, skipped: Counter[str]) -> str:
     if (heard := recording.ranges.anchors) and set(heard).isdisjoint(site.anchors):
-        return f"the ranges are to the anchors {listing(heard, 5)}, but those listed are {listing(site.anchors, 5)}"
+        listed = f"{listing(site.anchors, 5)}: rename those, or a wide table's columns with --columns ID=NAME"
+        return f"the ranges are to the anchors {listing(heard, 5)}, but those listed are {listed}"
     reasons = (skipped + recording.skipped).most_common(1)
     return "there are no usable ranges" + "".join(f": {count:,} {reason}" for reason, count in reasons)
 

@@ -16,6 +16,7 @@ from firstpath.core.types import UNNAMED_TAG, Array, Imu, Ranges, Recording
 
 GRAVITY = 9.81  # m/s^2 in the firmware's g
 _STAMPS = {1: ("<u4", 1e3), 2: ("<u8", 1e6)}  # by version: the type, and how many make a second
+_TYPES = {code: f"<{code}" for code in "bBhHiIqQefd"} | {"l": "<i4", "L": "<u4"}
 
 Events = dict[str, dict[str, Array]]  # each event's variables, and its "time" in seconds
 
@@ -33,7 +34,7 @@ def _layouts(data: bytes) -> tuple[dict[int, tuple[str, np.dtype]], int]:
         fields, at = [("", "<u2"), ("time", _STAMPS[data[1]][0])], end + 3
         for _ in range(count):  # as in "acc.x(f)", with a code of Python's struct
             variable, at = data[at : (end := data.index(0, at))].decode(), end + 1
-            fields.append((variable[:-3], "<" + variable[-2].replace("l", "i").replace("L", "I")))
+            fields.append((variable[:-3], _TYPES[variable[-2]]))
         layouts[number] = name.decode(), np.dtype(fields)
     return layouts, at
 
@@ -41,7 +42,7 @@ def _layouts(data: bytes) -> tuple[dict[int, tuple[str, np.dtype]], int]:
 def _events(data: bytes, skipped: Counter[str]) -> Events:
     try:
         layouts, at = _layouts(data)
-    except (ValueError, IndexError, TypeError, struct.error):
+    except (ValueError, LookupError, struct.error):
         raise FirstpathError("this Crazyflie log's list of events is damaged") from None
     whole = zlib.crc32(data[:-4]) == int.from_bytes(data[-4:], "little")
     records: dict[int, list[bytes]] = {number: [] for number in layouts}

@@ -16,6 +16,7 @@ from firstpath.formats.options import Naming
 from firstpath.formats.tables import cells, names
 from firstpath.formats.tables.checks import check_time_unit, checked_tags
 from firstpath.formats.tables.find import rank_as, refusal
+from firstpath.formats.tables.groups import link_groups, stacked
 from firstpath.formats.tables.names import ARRIVALS, RANGES, WHOLE, WIDE, Column, find_columns
 from firstpath.formats.tables.parse import Parsed, parse
 from firstpath.formats.tables.table import Table
@@ -43,6 +44,8 @@ class Radio:
             ARRIVALS, header
         ) == WHOLE:
             return WHOLE
+        if link_groups(header):
+            return WHOLE
         anchors = names.anchor_columns(header, self.anchors, self.named)
         # A row of whole numbers is no header, unless they are the ids of the site.
         worded = roles or self.named or not all(map(str.isdecimal, anchors)) or set(anchors) <= set(self.anchors)
@@ -52,6 +55,8 @@ class Radio:
         """Of a table that ranks as wide or whole."""
         if rank_as(ARRIVALS, table.names) == WHOLE:
             return _arrivals(table)
+        if link_groups(table.names):
+            return replace(self._long(stacked(table)), rows=None)
         return self._long(table) if self.rank(table.names) == WHOLE else self._wide(table)
 
     def in_units(self, column: Column) -> Column:
