@@ -143,10 +143,10 @@ def reads(command: Callable[..., None]) -> Callable[..., None]:
     shared = inspect.signature(Reading).parameters
 
     @wraps(command)
-    def run(**given: Any) -> None:
-        reading = Reading(**{name: given.pop(name) for name in shared})
+    def run(*arguments: Any, **given: Any) -> None:
+        reading = Reading(**{name: given.pop(name) for name in shared if name in given})
         try:
-            command(**given, reading=reading)
+            command(*arguments, **given, reading=reading)
         except FirstpathError as error:
             if not hasattr(error, "__notes__"):
                 raise
