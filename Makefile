@@ -2,12 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(shell find src -name '*.py')
 
-.PHONY: demo test check benchmark accuracy
+AXE := .venv/node_modules/axe-core/axe.min.js
+
+.PHONY: demo test check benchmark accuracy programs
 
 demo: .venv/demo-ready .venv/compiled
 	$(BIN)/firstpath demo
 
-test: .venv/ready .venv/compiled
+test: programs .venv/ready .venv/compiled $(AXE)
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 check: .venv/ready
@@ -21,6 +23,16 @@ benchmark: .venv/ready .venv/compiled
 
 accuracy: .venv/ready .venv/compiled
 	$(BIN)/python -m benchmarks.accuracy
+
+# What the tests of `serve` talk to. On Debian and Ubuntu, any that are missing are installed.
+programs:
+	@PATH="$$PATH:/usr/sbin"; for program in chromium mosquitto openssl npm; do \
+		command -v $$program >/dev/null || missing="$$missing $$program"; done; \
+	[ -z "$$missing" ] || { [ "$$(id -u)" = 0 ] || sudo=sudo; $$sudo apt-get update -qq && \
+		$$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $$missing fonts-dejavu-core >/dev/null; }
+
+$(AXE): | programs $(BIN)/python
+	npm install --silent --no-save --no-audit --no-fund --ignore-scripts --prefix .venv axe-core@4.14.1
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

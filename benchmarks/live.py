@@ -1,9 +1,10 @@
 """The live service on loopback, and the device parsers.
 
-    FIRSTPATH_LIVE_SECONDS=300 python -m benchmarks live      # how long the 1,000 tags run
+    FIRSTPATH_LIVE_SECONDS=300 python -m benchmarks live      # how long the 3,000 tags run
 
 Each round is one datagram of eight JSON rows, stamped as it is sent, and the tags take turns evenly. Latency runs
-from that stamp until the fix comes back over UDP, so it includes this process's own delays.
+from that stamp until the fix comes back over UDP, so it includes this process's own delays. Twenty zones, an events
+file and the history are on.
 """
 
 import os
@@ -17,8 +18,9 @@ import tempfile
 import time
 from array import array
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +28,13 @@ import psutil
 
 from benchmarks.timing import Measurement, best_seconds, run_command
 from firstpath.formats.devices.logs import read_log
+from firstpath.live.history import queries
+from firstpath.live.history.schema import open_to_write
 
 ANCHORS = np.array([[x, y, z] for x in (0.0, 40.0) for y in (0.0, 30.0) for z in (0.5, 5.0)])
 RATE = 10  # Hz
+CROWD = 3_000  # tags
+ZONES = [(x, y) for x in range(2, 40, 8) for y in range(2, 30, 7)]  # corners of 6 by 5 m each
 LAP = 60  # rounds in which a tag walks its circle
 SETTLING = 0.25  # share of the run before memory is first read
 
@@ -59,10 +65,14 @@ def service(*options: str) -> Iterator[tuple[psutil.Process, socket.socket, tupl
     with tempfile.TemporaryDirectory() as folder, socket.socket(type=socket.SOCK_DGRAM) as link:
         rows = "".join(f"A{number},{x},{y},{z}\n" for number, (x, y, z) in enumerate(ANCHORS))
         Path(folder, "anchors.csv").write_text(f"anchor,x,y,z\n{rows}")
+        outline = "[[{0}, {1}], [{2}, {1}], [{2}, {3}], [{0}, {3}]]"
+        zones = ", ".join(f'{{ id = "Z{x}-{y}", points = {outline.format(x, y, x + 6, y + 5)} }}' for x, y in ZONES)
+        serve = 'history = "history.db"\nevents = "events.csv"'
+        Path(folder, "site.toml").write_text(f'anchors = "anchors.csv"\nzones = [{zones}]\n[serve]\n{serve}\n')
         link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 8 * 2**20)
         link.bind(("127.0.0.1", 0))
         link.setblocking(False)
-        command = [sys.executable, "-m", "firstpath", "serve", "udp://127.0.0.1:0", "--anchors", "anchors.csv"]
+        command = [sys.executable, "-m", "firstpath", "serve", "udp://127.0.0.1:0", "--site", "site.toml"]
         command += ["--to", f"udp://127.0.0.1:{link.getsockname()[1]}", "--listen", "127.0.0.1:0", *options]
         with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
             try:
@@ -110,7 +120,7 @@ def loads(seconds: float) -> Iterator[Measurement]:
     one = apply_load(1, min(max(seconds / 2, 5), 30))
     yield Measurement("serve 1 tag: median latency", "live", np.median(one.latencies) * 1e3, "ms", limit=2)
     yield Measurement("serve 1 tag: 99th percentile", "live", np.quantile(one.latencies, 0.99) * 1e3, "ms")
-    many, name = apply_load(1000, seconds), f"serve 1,000 tags at {RATE} Hz for {seconds:g} s"
+    many, name = apply_load(CROWD, seconds), f"serve {CROWD:,} tags at {RATE} Hz for {seconds:g} s"
     yield Measurement(f"{name}: fixes lost", "live", many.sent - len(many.latencies), "fixes", limit=0)
     yield Measurement(f"{name}: median latency", "live", np.median(many.latencies) * 1e3, "ms")
     yield Measurement(f"{name}: 99th percentile", "live", np.quantile(many.latencies, 0.99) * 1e3, "ms", limit=50)
@@ -118,6 +128,37 @@ def loads(seconds: float) -> Iterator[Measurement]:
     yield Measurement(f"{name}: memory growth", "live", many.growth, "MB", limit=10)
 
 
+def history(days: float, tags: int = 100) -> Iterator[Measurement]:
+    """Each tag has a fix every second, and visits a zone every two minutes."""
+    end = round(days * 86_400)
+    count = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + {} FROM n WHERE i < {})".format
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "history.db")
+        with closing(open_to_write(path)) as database, database:
+            database.execute("PRAGMA journal_mode = OFF")
+            database.executemany("INSERT INTO names VALUES (?, ?)", [(n, f"T{n}") for n in range(1, tags + 1)])
+            each, zone = "FROM n CROSS JOIN names", "1 + i / 120 % 20"
+            place = "(i * 700 + id * 377) % 40000, (i * 310 + id * 991) % 30000, 1200, 150, 0, NULL, NULL"
+            database.execute(f"{count(1, end)} INSERT INTO fixes SELECT i, id, {place} {each}")
+            database.execute(f"{count(60, end)} INSERT INTO minutes SELECT id, i {each}")
+            database.execute(f"{count(60, end)} INSERT INTO events SELECT i, i, id, 'enter', {zone} {each}")
+            database.execute(f"{count(120, end)} INSERT INTO visits SELECT id, {zone}, i, i + 60 {each}")
+        name = f"history of {tags} tags for {days:g} days"
+        yield Measurement(f"{name}: size", "live", path.stat().st_size / 1e6, "MB")
+        for question, query, arguments in (
+            ("a tag's hour", queries.track, ("T7", end - 3600, end, 4000)),
+            ("a tag's whole track", queries.track, ("T7", 0, end, 2000)),
+            ("one moment", queries.moment, (end / 2,)),
+            ("a tag's events", queries.events, ("T7", None, 0, end, 2000)),
+            ("time in zones", queries.time_in_zones, (None, 0, end)),
+            ("heat map", queries.heat, (None, None, 0, end, 0.5)),
+        ):
+            yield Measurement(
+                f"{name}: {question}", "live", best_seconds(partial(query, path, *arguments), 2) * 1e3, "ms"
+            )
+
+
 def run() -> Iterator[Measurement]:
     yield from parsers()
+    yield from history(7)
     yield from loads(float(os.environ.get("FIRSTPATH_LIVE_SECONDS", 20)))

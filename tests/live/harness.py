@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import math
 import os
 import re
 import select
@@ -48,9 +49,46 @@ def write_site(path, ids=HEX_IDS):
     return path
 
 
+def round_at(time, x, y, tag="cart", metres=None):
+    """A whole round as one line, with exact ranges from a height of 1 m unless they are given."""
+    metres = metres or [round(math.dist((x, y, 1), corner), 3) for corner in CORNERS]
+    return json.dumps({"time": time, "tag": tag, "ranges": dict(zip(HEX_IDS, metres, strict=True))}).encode() + b"\n"
+
+
+def stroll(start, xs, tag="cart"):
+    """Rounds at 10 Hz along y = 2.5."""
+    return [round_at(start + step / 10, x, 2.5, tag) for step, x in enumerate(xs)]
+
+
+def json_rows(ranges):
+    """Each range as a line."""
+    columns = (column.tolist() for column in (ranges.time, ranges.tag, ranges.anchor, ranges.range))
+    return [
+        json.dumps({"time": time, "tag": ranges.tags[tag], "anchor": ranges.anchors[anchor], "range": metres}).encode()
+        for time, tag, anchor, metres in zip(*columns, strict=True)
+    ]
+
+
+def zone(name, left, right):
+    return f'{{ id = "{name}", points = [[{left}, 0], [{right}, 0], [{right}, 5], [{left}, 5]] }}'
+
+
+ZONES = f"zones = [{zone('left', 0, 3)}, {zone('right', 4, 7)}]"
+
+
+def write_site_file(folder, serve="", top=ZONES, name="Cart *"):
+    write_site(folder / "anchors.csv")
+    tags = f'[[tags]]\nid = "cart*"\nname = "{name}"\nheight = 1\n[[tags]]\nid = "*"\nheight = 1'
+    text = f'anchors = "anchors.csv"\n{top}\n{tags}\n[serve]\nsources = ["udp://127.0.0.1:0"]\n{serve}\n'
+    (folder / "site.toml").write_text(text)
+    return folder / "site.toml"
+
+
 class Service:
-    def __init__(self, *arguments, token=None, env=None, **options):
-        command = [sys.executable, "-m", "firstpath", "serve", *map(str, arguments), "--listen", "127.0.0.1:0"]
+    def __init__(self, *arguments, token=None, env=None, port=0, prelude=None, **options):
+        """`prelude` is Python that runs first in the service's process."""
+        program = ["-c", f"{prelude}\nimport firstpath.__main__"] if prelude else ["-m", "firstpath"]
+        command = [sys.executable, *program, "serve", *map(str, arguments), "--listen", f"127.0.0.1:{port}"]
         env = os.environ | (env or {}) | ({"FIRSTPATH_TOKEN": token} if token else {})
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, env=env, **options)
         self.lines = []
@@ -86,6 +124,14 @@ class Service:
 
     def status(self):
         return self.get("/api/status").json()
+
+    def problems(self):
+        answer = self.get("/health")
+        assert answer.status_code == (503 if answer.json()["problems"] else 200)
+        return answer.json()["problems"]
+
+    def unconnected(self):
+        return [label for label, problem in self.status()["connections"].items() if problem]
 
     def await_fixes(self, count):
         until(lambda: self.status()["fixes"] >= count)

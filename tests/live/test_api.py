@@ -11,8 +11,8 @@ from websockets.sync.client import connect
 from firstpath.formats.write import write_anchors
 from firstpath.simulate.run import simulate
 
-TOKEN = "a long enough secret;"
-PATHS = ("/", "/static/main.js", "/api/site", "/api/tags", "/api/status", "/health", "/metrics")
+TOKEN = "a long+enough secret;"
+PATHS = ("/", "/static/main.js", "/api/site", "/api/tags", "/api/status", "/api/events", "/metrics")
 
 
 def stream(service, query="", **options):
@@ -78,6 +78,8 @@ def test_with_a_token_nothing_is_served_without_it(serve_udp):
             assert service.get(path).status_code == 200
             assert stranger.get(path).status_code == 401
             assert stranger.get(path, params={"token": "é" + TOKEN}).status_code == 401
+        assert "wrong" in stranger.get("/?token=guess").text
+        assert "wrong" not in stranger.get("/").text
         assert stranger.get("/", params={"token": TOKEN}).status_code == 303
         assert stranger.get("/api/tags").status_code == 200  # by the cookie
     with pytest.raises(InvalidStatus, match="403"), stream(service):

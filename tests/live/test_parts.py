@@ -1,56 +1,25 @@
 """The pieces that need no process."""
 
 import asyncio
+import os
 import threading
-from collections import Counter
+import time
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Fixes
-from firstpath.formats.devices.rounds import Round
+from firstpath.formats.devices.logs import read_log
 from firstpath.formats.write import fixes_table, json_lines_bytes
 from firstpath.live.addresses import parse_address
-from firstpath.live.assemble import HOLD, Assembler
+from firstpath.live.bulk import read_plain_rows
 from firstpath.live.ledger import Ledger
 from firstpath.live.sinks.base import Batch, Writer
-
-
-def part(time, anchors, tag="t"):
-    return Round(time, tag, list(anchors), [1.0] * len(anchors), whole=False)
-
-
-def taken(assembler, now):
-    return [(piece.time, "".join(piece.anchors)) for piece in assembler.take(now)]
-
-
-def test_a_round_waits_only_while_more_of_it_may_come():
-    assembler = Assembler(Counter())
-    assembler.add([part(1, "ab")], 0)
-    assembler.add([part(1, "c")], 0.02)
-    assert assembler.due() == 0.02 + HOLD
-    assert not taken(assembler, 0.04)
-    assert taken(assembler, 0.05) == [(1, "ab"), (1, "c")]
-    assembler.add([part(2, "abc")], 1)  # as large as any before
-    assert taken(assembler, 1) == [(2, "abc")]
-    assembler.add([part(3, "ab")], 2)
-    assert not taken(assembler, 2)
-    assembler.add([part(4, "a")], 2)  # the next has begun
-    assert taken(assembler, 2) == [(3, "ab")]
-    assembler.site_anchors = frozenset("ab")
-    assembler.add([part(4, "b")], 2)
-    assert taken(assembler, 2) == [(4, "a"), (4, "b")]
-
-
-def test_late_and_repeated_rows_are_counted_and_tags_do_not_wait_for_each_other():
-    assembler = Assembler(skipped := Counter())
-    assembler.add([part(5, "ab"), part(4, "c"), part(5, "a")], 0)
-    assembler.add([part(1, "a", tag="u")], 0.02)
-    assert taken(assembler, 0.03) == [(5, "ab")]
-    assembler.add([part(5, "c")], 0.04)
-    assert skipped == {"late range": 2, "repeated record": 1}
-    assert assembler.expire(before=1) == ["t"]  # the other's round is still open
+from firstpath.live.sinks.growing import GrowingTable, Rotation
+from firstpath.live.sources.admit import Doorkeeper
 
 
 def test_a_stuck_sink_is_bounded_and_what_it_loses_is_counted():
@@ -106,8 +75,78 @@ def test_a_batchs_rows_are_those_of_the_fixes_table():
     numbers = np.arange(26.0).reshape(2, 13)
     for missing in (3.5, np.nan):
         numbers[1, 1:4] = missing
-        time, position, velocity, covariance, residual, _ = np.split(numbers, [1, 4, 7, 11, 12], axis=1)
+        stamp, position, velocity, covariance, residual, _ = np.split(numbers, [1, 4, 7, 11, 12], axis=1)
         tag, anchors, status = np.int32([1, 0]), np.int32([4, 2]), np.uint8([2, 4])
-        fixes = Fixes(time[:, 0], tag, position, velocity, covariance, anchors, residual[:, 0], status, ("a", "b"))
+        fixes = Fixes(stamp[:, 0], tag, position, velocity, covariance, anchors, residual[:, 0], status, ("a", "b"))
         assert Batch(fixes).messages == json_lines_bytes(fixes_table(fixes)).splitlines()
-        assert Batch(fixes).rows == fixes_table(fixes).to_pylist()
+        turned = replace(fixes, yaw=numbers[:, 1], floor=np.array(["up", "down"]))
+        assert Batch(turned).messages == json_lines_bytes(fixes_table(turned)).splitlines()
+
+
+ROW = b'{"time": 1.5, "tag": "a b", "anchor": "A", "range": 2, "rx_power": -80}'
+
+
+def test_rows_read_in_bulk_are_those_of_the_parser():
+    messages = [ROW, ROW.replace(b'"A"', b'"B"') + b"\r\n", b'{"range": 0.5, "anchor": "A", "tag": "c", "time": 2}']
+    bulk, parsed = read_plain_rows(messages), read_log(b"\n".join(messages), "jsonl").ranges
+    assert (bulk.tags, bulk.anchors, bulk.columns().keys()) == (parsed.tags, parsed.anchors, parsed.columns().keys())
+    for name, column in bulk.columns().items():
+        np.testing.assert_array_equal(column, getattr(parsed, name), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        *[(b"1.5", other) for other in (b"1748779201000", b'"12:00:00"', b"null", b"NaN")],
+        *[(b'"a b"', other) for other in (b"7", b'" a"', b'""', b'"\\u001b"', b'"e\\u0301"', b'"\xff"')],
+        *[(b'"range"', b'"range_mm"'), (b"-80", b"[1]"), (b"-80}", b"-8"), (b"rx_power", b"reference")],
+    ],
+)
+def test_rows_that_need_interpreting_are_left_to_the_parser(old, new):
+    assert read_plain_rows([ROW, ROW.replace(old, new)]) is None
+
+
+@pytest.mark.parametrize(
+    ("option", "admitted"),
+    [("", "1110100"), ("?allow=any", "1111111"), ("?allow=203.0.113.0/24,10.1.2.3", "0101001")],
+)
+def test_only_private_networks_are_admitted_by_default(option, admitted):
+    hosts = ["127.0.0.1", "10.1.2.3", "fe80::1%eth0", "203.0.113.9", "::ffff:192.168.1.5", "2001:db8::1"]
+    hosts.append("::ffff:203.0.113.9")
+
+    async def ask():
+        keeper = Doorkeeper(parse_address(f"udp://0.0.0.0:5005{option}"), Ledger(print))
+        return "".join(str(int(keeper.admits(host))) for host in hosts)
+
+    assert asyncio.run(ask()) == admitted
+
+
+def numbers(*values):
+    return pa.table({"time": values, "n": values})
+
+
+def test_a_table_goes_on_without_its_cut_row_and_is_rotated_with_the_day(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("time,n\n1,1\n22,2")
+    table = GrowingTable(path, ["time"], Rotation.parse("day", None))
+    table.append(numbers(3))
+    with pytest.raises(FirstpathError, match="another firstpath"):
+        GrowingTable(path, ["time"], Rotation())
+    table.close()
+    assert path.read_text() == "time,n\n1,1\n3,3\n"
+    os.utime(path, (0, time.mktime((2025, 6, 21, 23, 59, 58, 0, 0, -1))))
+    table = GrowingTable(path, ["time"], Rotation.parse("day", None))
+    table.append(numbers(4))
+    table.close()
+    assert (tmp_path / "t-20250621-235958.csv").read_text() == "time,n\n1,1\n3,3\n"
+    assert path.read_text() == "time,n\n4,4\n"
+
+
+def test_rotation_by_size_keeps_the_newest_files_and_all_that_are_not_its_own(tmp_path):
+    (tmp_path / "t-notes.csv").write_text("mine")
+    table = GrowingTable(tmp_path / "t.csv", ["time"], Rotation.parse("0.01 kB", 2))
+    for number in range(15):
+        table.append(numbers(number))
+    table.close()
+    kept = [path.read_text().split()[-1] for path in sorted(tmp_path.iterdir())]
+    assert kept == ["12,12", "13,13", "mine", "14,14"]

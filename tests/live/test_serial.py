@@ -26,9 +26,9 @@ def test_a_dwm1001_is_woken_unplugged_and_found_streaming(serve, tmp_path):
         board.write(b"lec\r\ndwm> ")
         stream(board, "lec", range(10))
         service.await_fixes(10)
-    until(lambda: service.get("/health").status_code == 503)
+    until(lambda: f"serial:{link}" in service.problems())
     with Terminal(link) as board:
-        until(lambda: service.get("/health").status_code == 200)
+        until(lambda: not service.unconnected())
         stream(board, "les", range(10, 35), pause=0.1)
         service.await_fixes(35)
         assert board.read() == b""  # a `lec` would have stopped it

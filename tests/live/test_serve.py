@@ -6,11 +6,13 @@ import signal
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from devices.boards import BOARDS, CORNERS, place
 from live.harness import free_port, json_round, until
+from mcap.reader import make_reader
 
 from firstpath.formats.read import read_anchors, read_fixes, read_ranges
 from firstpath.pipeline.locate import locate
@@ -69,38 +71,67 @@ def test_a_signal_flushes_everything_and_the_recording_gives_the_same_fixes(
     service = serve_udp("--record", record, "--to", table, "--to", packed)
     for step in range(40):
         rows = json_round(step, "=a,b").splitlines()
-        service.send(json_round(step, "0040"), *rows[: 3 if step % 7 == 3 else 4])  # one tag sends a row at a time
+        service.send(json_round(step, "0040"), b"\n".join(rows[: 3 if step % 7 == 3 else 4]))
+    service.await_fixes(80)
     service.send(json_round(38, "0040"), json_round(39, "0040"), b'{"time": 60, "anch', json_round(40, "0040")[:70])
     service.stop(number)
     located = locate(record, anchors, height=1, causal=True)
     assert len(located.fixes) == 81
     assert_same_fixes(table, located)
     assert_same_fixes(packed, located)
-    for counted in ("late range", "4 repeated", "2 cut or garbled"):
+    for counted in ("4 late range", "4 repeated", "2 cut or garbled"):
         assert counted in service.log
 
 
-def test_a_killed_service_leaves_a_recording_that_no_later_run_touches(serve_udp, refused, anchors, tmp_path):
-    record = tmp_path / "walk.csv"
-    service = serve_udp("--record", record)
+def test_a_killed_service_loses_no_file_and_the_same_command_goes_on_with_them(serve_udp, tmp_path):
+    record, table, packed, bag = (tmp_path / name for name in ("walk.csv", "fixes.jsonl", "f.parquet", "f.mcap"))
+    journals, outputs = [f"{packed}.part.csv", f"{bag}.part.csv"], ("--to", table, "--to", packed, "--to", bag)
+    service = serve_udp("--record", record, *outputs)
     service.send(*map(json_round, range(20)))
-    until(lambda: record.read_bytes().count(b"\n") == 81)
+    lines = {record: 81, table: 20} | dict.fromkeys(map(Path, journals), 21)
+    until(lambda: all(path.read_bytes().count(b"\n") == count for path, count in lines.items()))
     service.stop(signal.SIGKILL, -signal.SIGKILL)
-    kept = record.read_bytes()
-    assert len(read_ranges(record).ranges) == 80
-    for option in ("--record", "--to"):
-        assert "exists" in refused("serve", "udp://127.0.0.1:0", "--anchors", anchors, "--no-web", option, record)
-    assert "also an input" in refused("serve", record, "--anchors", anchors, "--no-web", "--to", record)
-    assert record.read_bytes() == kept
+    assert len(read_fixes(journals[0])) == 20
+    for steps in range(20, 30), range(30, 35):
+        service = serve_udp("--record", record, *outputs)
+        service.send(*map(json_round, steps))
+        service.stop()
+    times = 50 + np.arange(35) / 10
+    np.testing.assert_array_equal(read_ranges(record).ranges.time, times.repeat(4))
+    np.testing.assert_array_equal(read_fixes(table).time, times)
+    (earlier,), (earlier_bag,) = tmp_path.glob("f-*.parquet"), tmp_path.glob("f-*.mcap")
+    np.testing.assert_array_equal([*read_fixes(earlier).time, *read_fixes(packed).time], times)
+    with earlier_bag.open("rb") as file:
+        assert make_reader(file).get_summary().statistics.message_count == 30
+    assert not list(tmp_path.glob("*part*"))
 
 
-def test_a_full_disk_stops_the_service_and_keeps_whole_rows(serve_udp, tmp_path):
-    service = serve_udp("--record", tmp_path / "walk.csv")
+def test_other_files_are_not_added_to(refused, anchors, tmp_path):
+    mine = tmp_path / "mine.csv"
+    mine.write_text(kept := "time,anchor,range\n0,0040,1")
+    for option, cause in ("--record", "another table"), ("--history", "not a database"):
+        assert cause in refused("serve", "udp://127.0.0.1:0", "--anchors", anchors, "--no-web", option, mine)
+    assert mine.read_text() == kept
+
+
+def test_a_full_disk_stops_only_its_outputs_loudly_and_they_recover(serve_udp, tmp_path):
+    outputs = {"--record": "walk.csv", "--history": "history.db"}
+    service = serve_udp(*[word for pair in outputs.items() for word in pair], cwd=tmp_path)
     service.send(json_round(0))
+    service.await_fixes(1)
     until((tmp_path / "walk.csv").read_bytes)
-    resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (1000, 1000))
-    service.send(*map(json_round, range(1, 30)))
-    service.stop(None, code=1)
+    steps = iter(range(1, 10_000))
+
+    def with_room(size, until_failing):
+        resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+        until(lambda: service.send(json_round(next(steps))) or service.problems().keys() - {"ranges"} == until_failing)
+
+    with_room(1000, {*outputs.values()})
+    assert "walk.csv: cannot write" in service.log
+    with_room(resource.RLIM_INFINITY, set())
+    with_room(1000, {*outputs.values()})
+    service.await_fixes(next(steps))
+    service.stop(code=1)
     assert service.lines[-1].startswith("firstpath: cannot write")
     assert not read_ranges(tmp_path / "walk.csv").skipped
 
@@ -136,6 +167,7 @@ def test_udp_in_and_out_and_silent_tags_expire(serve_udp, receiver):
     assert (fix["tag"], fix["time"], fix["status"]) == ("cart", 50.9, "ok")
     np.testing.assert_allclose([fix[axis] for axis in "xyz"], place(9), atol=0.15)
     until(lambda: service.get("/api/tags").json() == [])
+    assert "no anchor has been heard" in until(service.problems)["ranges"]
     service.send(json_round(0))  # no longer late
     assert json.loads(receiver.recv(2000))["time"] == 50
     service.stop()
@@ -184,6 +216,10 @@ def test_tcp_from_a_makerfabs_tag_and_to_a_serial_server_that_restarts(serve, an
         (["udp://127.0.0.1:0", "--no-web", "--record", "walk.csv", "--to", "ftp://127.0.0.1:1"], "a sink is"),
         (["udp://127.0.0.1:0", "--no-web", "--to", "nmea+udp://127.0.0.1:1"], "--origin"),
         (["udp://127.0.0.1:0?frmat=trek", "--no-web"], "unknown option"),
+        (["udp://127.0.0.1:0?allow=office", "--no-web"], "allow takes"),
+        (["udp://127.0.0.1:0", "--no-web", "--record", "walk.csv", "--rotate", "often"], "--rotate"),
+        (["udp://127.0.0.1:0", "--no-web", "--expire", "0"], "--expire"),
+        (["--no-web"], "give a source"),
         (["-", "--no-web", "--to", "fixes.parquet"], "positions but no ranges"),
     ],
 )

@@ -84,13 +84,13 @@ def test_the_demo_beats_least_squares_and_says_that_it_is_simulated(cli, tmp_pat
     assert "data are simulated" in (tmp_path / "firstpath-demo" / "report.html").read_text()
 
 
-def test_the_live_demo_serves_the_offices_tag(tmp_path):
+def test_the_live_demo_serves_the_warehouse_with_its_zones(tmp_path):
     command = [sys.executable, "-m", "firstpath", "demo", "--live", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=tmp_path) as demo:
         try:
             address = next(found[0] for line in demo.stderr if (found := re.search(r"http://127\S+", line)))
             deadline = time.monotonic() + 120
-            while b'"T1"' not in urlopen(address + "api/tags", timeout=120).read():
+            while b'"enter","zone":"dock"' not in urlopen(address + "api/events", timeout=120).read():
                 assert time.monotonic() < deadline
                 time.sleep(0.1)
         finally:

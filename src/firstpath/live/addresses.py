@@ -12,8 +12,8 @@ from firstpath.core.errors import FirstpathError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]+):(.*)", re.DOTALL)  # one letter is a Windows drive
 _PORT_NAME = re.compile(r"COM\d+|/dev/(?:tty\w|cu\.|serial/|pts/|rfcomm).*", re.IGNORECASE)
-_LOCAL_SCHEMES = ("serial", "nmea+serial", "scenario", "stdout")
-_DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_LOCAL_SCHEMES = ("serial", "nmea+serial", "mavlink+serial", "scenario", "stdout")
+_DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "homeassistant+mqtt": 1883, "homeassistant+mqtts": 8883}
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def parse_address(text: str) -> Address:
     except ValueError:
         port = None
     if port is None or not url.hostname:
-        known = scheme.removeprefix("nmea+") in ("udp", "tcp", *_DEFAULT_PORTS)
+        known = scheme.rpartition("+")[2] in ("udp", "tcp", *_DEFAULT_PORTS)
         raise FirstpathError(f"an address needs a host and a port, as in {scheme if known else 'udp'}://127.0.0.1:5005")
     username, colon, password = credentials.partition(":")
     options = dict(parse_qsl(url.query, keep_blank_values=True))
@@ -106,7 +106,7 @@ def bind(address: Address, kind: socket.SocketKind) -> socket.socket:
     family, where = resolve(address, kind)
     try:
         if kind == socket.SOCK_STREAM:
-            listener = socket.create_server(where[:2], family=family)
+            listener = socket.create_server(where[:2], family=family, backlog=socket.SOMAXCONN)
         else:
             listener = socket.socket(family, kind)
             listener.bind(where)

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+from firstpath.core.errors import FirstpathError
 from firstpath.core.types import UNNAMED_TAG
 from firstpath.formats.devices.layout import Layout
 from firstpath.formats.devices.logs import FORMATS, dialect_named, why_no_ranges
@@ -12,9 +13,11 @@ from firstpath.formats.devices.rounds import Round
 from firstpath.formats.devices.timeline import Timeline
 from firstpath.live.addresses import Address
 from firstpath.live.ledger import Ledger
+from firstpath.site.schema import Serve
 
-DECODING_OPTIONS = ("format", "rate", "tag", "anchor")
+DECODING_OPTIONS = ("format", "rate", "units", "tag", "anchor")
 STORED_LOG_BYTES = 2048  # a stream that starts with so much at once is a saved log, not a board
+PER_METRE = {"m": 1.0, "cm": 100.0, "mm": 1000.0}
 PATIENCE = 10  # reads without a range, after which the user is told why
 
 
@@ -27,13 +30,17 @@ class Decoding:
     rate: float | None
     tag: str | None  # for records that name none
     anchor: str | None
+    per_metre: float
 
     @classmethod
-    def of(cls, address: Address, format: str | None, rate: float | None) -> "Decoding":
-        format, rate = address.options.get("format", format), address.number("rate", rate, 1e-6, 1e6)
+    def of(cls, address: Address, options: Serve) -> "Decoding":
+        format, rate = address.options.get("format", options.format), address.number("rate", options.rate, 1e-6, 1e6)
         parser = dialect_named(format or "jsonl")(rate)  # refuses a bad name or rate now, not at the first byte
         label = "standard input" if address.label == "-" else address.label
-        return cls(label, format and parser.name, rate, address.options.get("tag"), address.options.get("anchor"))
+        if (units := address.options.get("units", options.units or "m")) not in PER_METRE:
+            raise FirstpathError(f"{label}: units must be m, cm or mm")
+        ids = address.options.get("tag"), address.options.get("anchor")
+        return cls(label, format and parser.name, rate, *ids, PER_METRE[units])
 
 
 class Shared:
@@ -59,6 +66,7 @@ class Decoder:
             parser.own_tag, parser.own_anchor = decoding.tag or sender or UNNAMED_TAG, decoding.anchor
             parser.layout = shared.layout
             parser.timeline = shared.timelines.setdefault((dialect.name, decoding.rate), parser.timeline)
+            parser.timeline.keeps_stated = True
             self._candidates.append(parser)
 
     def feed(self, data: bytes, arrival: float, message: bool) -> list[Round]:

@@ -1,90 +1,173 @@
-"""Whole rounds in; fixes out to the sinks and the map."""
+"""Ranges in; fixes out to the sinks, the events and the map. Nothing that a board sends may stop it."""
 
 import asyncio
+import math
 import time
+from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.types import Height, Ranges, Site
-from firstpath.estimate.layout import Side
+from firstpath.core.limits import MAX_TAGS
+from firstpath.core.types import Fixes, Ranges, Site, index_ids
 from firstpath.formats.devices.rounds import Round, to_ranges
+from firstpath.live.events import EventDesk
 from firstpath.live.ledger import Ledger
+from firstpath.live.premises import Premises
 from firstpath.live.scene import Scene
 from firstpath.live.sinks.base import Batch, Sink
 from firstpath.live.sinks.files import Recorder
-from firstpath.models.load import ModelChoice
-from firstpath.pipeline.tracker import Tracker
+from firstpath.pipeline.rounds import check_units, reindexed
+from firstpath.site.events import Watcher
 
+NO_ANCHORS = "these ranges come without their anchors' coordinates: give --anchors"
+UNIT_ROWS = 30, 2_000  # the fewest and the most ranges by which their unit is judged
+_TRIAL_CROWD = 200  # tags
 _TRIAL_SITE = Site(("a", "b", "c", "d"), np.array([[0, 0, 2], [5, 0, 2.5], [5, 5, 2], [0, 5, 0.5]], dtype=np.float64))
 
 
-@dataclass(frozen=True)
-class Tracking:
-    """`Tracker`'s options."""
-
-    height: Height = None
-    side: Side = None
-    model: ModelChoice = None
-
-    def start(self, site: Site) -> Tracker:
-        return Tracker(site, height=self.height, side=self.side, model=self.model)
-
-    def warm_up(self, site: Site | None) -> None:
-        """Check the options and load the compiled code, so that the first real round does not wait for it."""
-        site = site or _TRIAL_SITE
-        tracker, heard = self.start(site), site.positions[:8]
-        distances = np.linalg.norm(heard - heard.mean(axis=0), axis=1)
-        for step in range(40):  # enough for a summary, and out of order, as live batches are
-            rounds = [Round(step / 10 - lag, str(lag), list(site.anchors[:8]), distances.tolist()) for lag in (0, 0.01)]
-            with suppress(FirstpathError):  # these ranges are made up, so a model or a check may refuse them
-                tracker.update(to_ranges(rounds[: 1 + step % 2]))
-        tracker.summary()
+def warm_up(premises: Premises, steps: int = 40) -> None:
+    """Check the options and load the compiled code, so that the first real round does not wait for it."""
+    site = premises.site or _TRIAL_SITE
+    tracker, watcher, heard = premises.tracking.start(site), Watcher(premises.zones), site.positions[:8]
+    distances = np.linalg.norm(heard - heard.mean(axis=0), axis=1)
+    for step in range(steps):  # enough for a summary; out of order, as live batches are; and at last a crowd
+        lags = np.arange(1 + step % 2 if step < steps - 1 else _TRIAL_CROWD) / 1e4
+        rounds = [Round(step / 10 - lag, str(lag), list(site.anchors[:8]), distances.tolist()) for lag in lags.tolist()]
+        with suppress(FirstpathError):  # these ranges are made up, so a model may refuse them
+            watcher.update(tracker.track(tracker.gather(to_ranges(rounds), step / 10)), step / 10)
+    with suppress(FirstpathError):
+        tracker.track(tracker.gather(to_ranges([]), math.inf))
+    tracker.summary()
 
 
 class Engine:
-    """Lives in the event loop."""
+    """Lives in the event loop. Times named `now` are the service's monotonic clock."""
 
-    def __init__(self, site: Site | None, tracking: Tracking, ledger: Ledger) -> None:
-        self.site_is_given = site is not None
-        self.scene = Scene(site)
-        self.tracker = tracking.start(site or Site((), np.empty((0, 3))))
+    def __init__(self, premises: Premises, expiry: float, ledger: Ledger) -> None:
+        self.premises, self.expiry, self._ledger = premises, expiry, ledger
+        self.tracker = premises.tracking.start(premises.site)
+        self.scene, self.desk = Scene(premises.site), EventDesk(premises, expiry, ledger)
         self.sinks: list[Sink] = []
         self.recorder: Recorder | None = None
-        self._ledger = ledger
+        self._heard: dict[str, float] = {}  # by tag
+        self._sample: deque[Ranges] = deque(maxlen=UNIT_ROWS[0])  # as they came
+
+    def move_in(self, premises: Premises) -> None:
+        """Go on with an edited site. Tracks carry on, unless the model, the side or the floors are others."""
+        old, site = self.premises, premises.site or self.scene.site
+        frames = [known and (known.has_heights, known.floors) for known in (self.scene.site, site)]
+        if frames[0] != frames[1] or replace(old.tracking, height=None) != replace(premises.tracking, height=None):
+            self.tracker = premises.tracking.start(site)
+        else:
+            if site:
+                self.tracker.set_site(site)
+            self.tracker.set_height(premises.tracking.height)
+        self.premises, self.scene.site = premises, site
+        self.desk.move_in(premises)
 
     def learn_site(self, site: Site | None) -> None:
         """Take the coordinates that boards have reported so far, unless the user gave their own."""
-        if self.site_is_given or site is None:
+        if self.premises.site is not None or site is None:
             return
-        self.scene.site = site
         if self.recorder:
             self.recorder.keep_site(site)
-        self.tracker.set_site(site)
+        try:
+            self.tracker.set_site(site)
+        except FirstpathError as error:
+            self._ledger.problem("the boards' anchors", str(error))
+        else:
+            self._ledger.problem("the boards' anchors")
+            self._ledger.problem("the anchors")
+            self.scene.site = site
 
-    def process(self, ranges: Ranges) -> None:
+    def receive(self, ranges: Ranges, now: float, whole: bool) -> None:
+        """Ranges as they arrive, or none when the tracker is due. `now` is infinite at the end."""
+        if len(ranges):
+            self._sample.append(ranges)
+        if (taken := self._take_in(ranges)) is not None:
+            self._locate(self.tracker.gather(taken, now, whole))
+
+    def play(self, ranges: Ranges) -> None:
+        """Whole rounds whose times are already repaired."""
+        if (taken := self._take_in(ranges)) is not None:
+            self._locate(self.tracker.admit(taken))
+
+    def _take_in(self, ranges: Ranges) -> Ranges | None:
         self._ledger.ranges += len(ranges)
-        if self.recorder:
+        if self.recorder and len(ranges):
             self.recorder.send(ranges)
         if self.scene.site is None:
-            self._without_site(len(ranges))
+            if len(ranges):
+                self._ledger.skipped["range with no anchors to locate it by"] += len(ranges)
+                if self.recorder:
+                    self._ledger.say_once("No anchors' coordinates, so ranges are recorded but not located.")
+                else:
+                    self._ledger.problem("the anchors", NO_ANCHORS)
+            return None
+        if len(self._heard) + len(ranges.tags) > MAX_TAGS:
+            known = np.array([tag in self._heard for tag in ranges.tags], bool)
+            if len(self._heard) + np.count_nonzero(~known) > MAX_TAGS:
+                self._ledger.skipped[f"range of a tag past the limit of {MAX_TAGS:,}"] += int(
+                    np.sum(~known[ranges.tag])
+                )
+                tags, codes = tuple(np.array(ranges.tags, object)[known]), np.cumsum(known, dtype=np.int32) - 1
+                ranges = replace(ranges, tag=codes[ranges.tag], tags=tags).take(known[ranges.tag])
+        self._heard.update(dict.fromkeys(ranges.tags, time.monotonic()))
+        return ranges
+
+    def _locate(self, ranges: Ranges) -> None:
+        if not len(ranges) or (fixes := self._track(ranges)) is None:
             return
-        batch = Batch(self.tracker.update(ranges))
+        batch, now = Batch(fixes), time.monotonic()
         self._ledger.fixes += len(batch)
         if len(batch):
             for sink in self.sinks:
                 sink.send(batch)
-        self.scene.add(ranges, batch, time.monotonic())
+            self.desk.add(fixes)
+        self.scene.add(ranges, fixes, now)
 
-    def _without_site(self, count: int) -> None:
-        if not self.recorder:
-            raise FirstpathError("these ranges come without their anchors' coordinates: give --anchors")
-        self._ledger.skipped["range recorded, but with no anchors to locate it by"] += count
-        self._ledger.say_once("No anchors' coordinates, so ranges are recorded but not located: give --anchors.")
+    def _track(self, ranges: Ranges) -> Fixes | None:
+        try:
+            try:
+                return self.tracker.track(ranges)
+            except FirstpathError as error:
+                if ranges.cir is None:
+                    raise
+                self._ledger.say_once(f"note: such CIRs are left out: {error}", "CIR")
+                self._ledger.skipped["CIR beside one that could not be used"] += len(ranges)
+                return self.tracker.track(replace(ranges, cir=None, first_path=None))
+        except Exception as error:  # even a fault of ours should cost these ranges, not the whole site's positions
+            self._ledger.say_once(f"note: some ranges could not be tracked: {error}", f"track {type(error)}")
+            self._ledger.skipped["range that the tracker refused"] += len(ranges)
+            return None
+
+    def check_units(self) -> None:
+        """A log in another unit is refused. A stream goes on, since its next ranges may be right."""
+        if (site := self.scene.site) is None or sum(map(len, self._sample)) < UNIT_ROWS[0]:
+            return
+        most = math.ceil(UNIT_ROWS[1] / len(self._sample))
+        sample = Ranges.concatenate([part.take(slice(most)) for part in self._sample])
+        try:
+            check_units(reindexed(sample, index_ids(sample.anchors, site.anchors), site), site)
+        except FirstpathError as error:
+            self._ledger.problem("the unit", str(error), gist=True)
+        else:
+            self._ledger.problem("the unit")
+        self._sample.clear()
+
+    def expire(self, now: float) -> list[str]:
+        """Forget, and name, the tags that have been silent for too long."""
+        silent = [tag for tag, heard in self._heard.items() if heard < now - self.expiry]
+        for tag in silent:
+            del self._heard[tag]
+        self.tracker.forget(silent)
+        self.scene.expire(now - self.expiry)
+        return silent
 
     async def sinks_have_room(self) -> None:
         """For sources that can wait, and so need lose nothing."""
-        while any(sink.backed_up() for sink in self.sinks) or (self.recorder and self.recorder.backed_up()):
+        while any(out.backed_up() for out in (*self.sinks, *self.desk.sinks, self.recorder) if out):
             await asyncio.sleep(0.01)

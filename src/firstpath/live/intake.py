@@ -1,21 +1,25 @@
-"""From the sources' bytes to the engine: parse at once, then hand over whatever rounds are waiting as one batch."""
+"""From the sources' bytes to the engine: parse at once, then hand over whatever is waiting as one batch."""
 
 import asyncio
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf
 
+from firstpath.core.errors import FirstpathError
+from firstpath.core.types import Ranges
 from firstpath.formats.devices.rounds import Round, to_ranges
-from firstpath.live.assemble import Assembler
+from firstpath.live.bulk import WORTH_IT, read_plain_rows
 from firstpath.live.decode import Decoder, Decoding, Shared
 from firstpath.live.engine import Engine
 from firstpath.live.ledger import Ledger
 
 MAX_SENDERS = 4096  # hosts, connections or topics of one source
 MAX_WAITING_BYTES = 16 * 2**20  # read by one source's thread and not yet parsed
-LONGEST_REST = 0.008  # s between batches under load, so that the tracker's cost per call is shared by many rounds
+LONGEST_CYCLE = 0.012  # s from batch to batch under load, so that each step's cost per call is shared by many rounds
+SHORTEST_REST = 0.001  # s; the loop's timers are no finer
 
 
 class Intake:
@@ -24,21 +28,32 @@ class Intake:
     def __init__(self, engine: Engine, ledger: Ledger) -> None:
         self.engine, self.ledger = engine, ledger
         self.shared = Shared()
-        self._assembler = Assembler(ledger.skipped)
+        self.connections = 0  # open TCP connections of all sources
+        self._waiting: list[tuple[float, list[Round] | Ranges]] = []  # each with its units per metre
+        self._resting: list[Callable[[], None]] = []
         self._layout_version = 0
         self._timer: asyncio.Handle | None = None
         self._timer_at = inf
         self._rested_at = 0.0
-        if engine.site_is_given and engine.scene.site:
-            self._assembler.site_anchors = frozenset(engine.scene.site.anchors)
 
-    def add(self, rounds: list[Round]) -> None:
-        self._assembler.add(rounds, time.monotonic())
-        self._schedule()
+    def add(self, ranges: list[Round] | Ranges, per_metre: float) -> None:
+        unit, last = self._waiting[-1] if self._waiting else (None, None)
+        if unit == per_metre and isinstance(last, list) and isinstance(ranges, list):
+            last += ranges
+        else:
+            self._waiting.append((per_metre, ranges))
+        self._schedule(0.0)
 
-    def _schedule(self) -> None:
-        due = self._assembler.due()
-        if due is None or (due := max(due, self._rested_at)) >= self._timer_at:
+    def when_rested(self, read: Callable[[], None]) -> bool:
+        """Whether the intake is resting. If so, `read` is called just before the next batch."""
+        if time.monotonic() > self._rested_at - SHORTEST_REST:
+            return False
+        self._resting.append(read)
+        self._schedule(0.0)
+        return True
+
+    def _schedule(self, due: float) -> None:
+        if (due := max(due, self._rested_at)) >= self._timer_at:
             return
         if self._timer:
             self._timer.cancel()
@@ -47,23 +62,34 @@ class Intake:
         self._timer_at = due
 
     def flush(self, everything: bool = False) -> None:
-        start = time.monotonic()
-        self._timer, self._timer_at = None, inf
-        if rounds := self._assembler.take(inf if everything else start):
-            if self._layout_version != self.shared.layout.version:
-                self._layout_version = self.shared.layout.version
-                self.engine.learn_site(self.shared.layout.site())
-            self.engine.process(to_ranges(rounds))
-            end = time.monotonic()
-            self._rested_at = end + min(2 * (end - start), LONGEST_REST)
-        self._schedule()
+        start, self._timer_at = time.monotonic(), -inf
+        while self._resting:
+            self._resting.pop()()
+        waiting, self._waiting, self._timer, self._timer_at = self._waiting, [], None, inf
+        if self._layout_version != self.shared.layout.version:
+            self._layout_version = self.shared.layout.version
+            self.engine.learn_site(self.shared.layout.site())
+        whole = all(isinstance(part, list) and all(piece.whole for piece in part) for _, part in waiting)
+        self.engine.receive(self._join(waiting), inf if everything else start, whole)
+        end = time.monotonic()
+        self._rested_at = min(end + 2 * (end - start), max(start + LONGEST_CYCLE, end))
+        self._schedule(self.engine.tracker.due)
 
-    def expire(self, before: float) -> None:
-        silent = self._assembler.expire(before)
+    def _join(self, waiting: list[tuple[float, list[Round] | Ranges]]) -> Ranges:
+        parts = []
+        try:
+            for per_metre, part in waiting or [(1.0, [])]:
+                ranges = to_ranges(part) if isinstance(part, list) else part
+                parts.append(ranges if per_metre == 1 else replace(ranges, range=ranges.range / per_metre))
+            return Ranges.concatenate(parts)
+        except FirstpathError:  # CIRs too unequal to pad
+            return Ranges.concatenate([replace(ranges, cir=None, first_path=None) for ranges in parts])
+
+    def expire(self, now: float) -> None:
+        silent = self.engine.expire(now)
         for timeline in self.shared.timelines.values():
             for tag in silent:
                 timeline.forget(tag)
-        self.engine.tracker.forget(silent)
 
 
 class Inlet:
@@ -72,7 +98,7 @@ class Inlet:
     def __init__(self, intake: Intake, decoding: Decoding) -> None:
         self.ledger, self.engine, self.label = intake.ledger, intake.engine, decoding.label
         self.dialect = decoding.format  # as named, or as last recognised
-        self._intake, self._decoding = intake, decoding
+        self.intake, self._decoding = intake, decoding
         self._decoders: dict[object, Decoder] = {}
         self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
         self._waiting_bytes = 0
@@ -83,7 +109,7 @@ class Inlet:
         if (decoder := self._decoders.get(key)) is None:
             if len(self._decoders) >= MAX_SENDERS:
                 self.end(next(iter(self._decoders)))
-            decoder = self._decoders[key] = Decoder(self._decoding, name, self._intake.shared, self.ledger)
+            decoder = self._decoders[key] = Decoder(self._decoding, name, self.intake.shared, self.ledger)
         return decoder
 
     def feed(
@@ -92,11 +118,18 @@ class Inlet:
         decoder = self.decoder(key, name)
         if rounds := decoder.feed(data, arrival or time.time(), message):
             self.dialect = decoder.parser.name if decoder.parser else None
-            self._intake.add(rounds)
+            self.intake.add(rounds, self._decoding.per_metre)
+
+    def feed_many(self, messages: list[bytes]) -> bool:
+        """Take many senders' messages at once, if they are plain rows. Otherwise each must go to `feed`."""
+        if len(messages) < WORTH_IT or self.dialect != "jsonl" or (ranges := read_plain_rows(messages)) is None:
+            return False
+        self.intake.add(ranges, self._decoding.per_metre)
+        return True
 
     def end(self, key: object = None) -> None:
-        if decoder := self._decoders.pop(key, None):
-            self._intake.add(decoder.finish())
+        if (decoder := self._decoders.pop(key, None)) and (rounds := decoder.finish()):
+            self.intake.add(rounds, self._decoding.per_metre)
         self.dialect = self._decoding.format
 
     def post(self, data: bytes | None, key: object = None, name: str | None = None, *, message: bool = False) -> None:

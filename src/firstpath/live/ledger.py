@@ -17,7 +17,9 @@ class Ledger:
         self.ranges = self.fixes = 0
         self.skipped: Counter[str] = Counter()  # input that could not be used, by reason
         self._dropped: Counter[str] = Counter()  # good data that found no room, by place
-        self._problems: dict[str, str] = {}  # by source or sink; empty while it is connected
+        self._connections: dict[str, str] = {}  # what is wrong with each source or sink; empty while it is connected
+        self._problems: dict[str, str] = {}  # with anything else
+        self.failure: str | None = None  # of an output that had not recovered when it was closed
         self._say, self._said = say, set[str]()
         self._lock = threading.RLock()
 
@@ -25,9 +27,10 @@ class Ledger:
         with self._lock, suppress(OSError):
             self._say(message)
 
-    def say_once(self, message: str) -> None:
-        if message not in self._said and len(self._said) < 1000:
-            self._said.add(message)
+    def say_once(self, message: str, key: str | None = None) -> None:
+        """Messages with the same `key` count as one."""
+        if (key or message) not in self._said and len(self._said) < 1000:
+            self._said.add(key or message)
             self.say(message)
 
     def drop(self, place: str, count: int = 1) -> None:
@@ -41,13 +44,27 @@ class Ledger:
     def connection(self, label: str, problem: str = "", *, quiet: bool = False) -> None:
         """Note that a source or sink is connected, or why not. Only a change is told."""
         with self._lock:
-            if self._problems.get(label) != problem and not quiet:
+            if self._connections.get(label) != problem and not quiet:
                 self.say(f"{label}: {problem}; trying again" if problem else f"{label}: connected")
-            self._problems[label] = problem
+            self._connections[label] = problem
+
+    def problem(self, subject: str, problem: str = "", *, quiet: bool = False, gist: bool = False) -> None:
+        """Note what is wrong with something, or that nothing is. With `gist`, a change of wording is not told."""
+        with self._lock:
+            before = self._problems.pop(subject, "")
+            if problem:
+                self._problems[subject] = problem
+            if not quiet and (bool(before) != bool(problem) if gist else before != problem):
+                self.say(f"{subject}: {problem or 'in order again'}")
 
     def connections(self) -> dict[str, str]:
         with self._lock:
-            return dict(self._problems)
+            return dict(self._connections)
+
+    def problems(self) -> dict[str, str]:
+        """All that is wrong now, connections included."""
+        with self._lock:
+            return {subject: text for subject, text in (self._connections | self._problems).items() if text}
 
     def stop(self, error: BaseException | None = None) -> None:
         self.error = self.error or error

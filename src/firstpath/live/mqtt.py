@@ -4,7 +4,9 @@ import os
 import ssl
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
+from urllib.parse import quote
 
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
@@ -17,16 +19,26 @@ TLS_OPTIONS = ("ca", "cert", "key")
 KEEPALIVE = 15  # s
 
 
-def make_client(address: Address, ledger: Ledger, on_ready: Callable[[Client], object] | None = None) -> Client:
-    """A client that connects once its loop is started. `on_ready` runs after each connection."""
+def make_client(
+    address: Address,
+    ledger: Ledger,
+    on_ready: Callable[[Client], object] | None = None,
+    will: tuple[str, str] | None = None,
+) -> Client:
+    """A client that connects once its loop is started. `on_ready` runs after each connection.
+
+    `will` is a topic and what the broker is to leave there if the client vanishes.
+    """
     client = Client(CallbackAPIVersion.VERSION2)
     username = address.username or os.environ.get("FIRSTPATH_MQTT_USERNAME")
     if username:
         client.username_pw_set(username, address.password or os.environ.get("FIRSTPATH_MQTT_PASSWORD"))
-    if address.scheme == "mqtts":
+    if address.scheme.endswith("mqtts"):
         client.tls_set_context(_tls_context(address))
     elif address.options.keys() & set(TLS_OPTIONS):
         raise FirstpathError(f"{address.label}: certificates need mqtts://")
+    if will:
+        client.will_set(*will, qos=1, retain=True)
     refused = False
 
     def connected(client: Client, data: Any, flags: Any, reason: Any, properties: Any) -> None:
@@ -56,6 +68,20 @@ def make_client(address: Address, ledger: Ledger, on_ready: Callable[[Client], o
     client.connect_async(address.host, address.port, KEEPALIVE)
     ledger.connection(address.label, "connecting", quiet=True)
     return client
+
+
+@lru_cache(4096)
+def topic_level(tag: str) -> str:
+    """A tag's id as exactly one level of a topic: /, +, #, $ and all else but letters, digits and _.-~ are escaped."""
+    return quote(tag, safe="", errors="backslashreplace")
+
+
+def topic_prefix(address: Address, default: str, given: str | None = None) -> str:
+    """The topic to publish under, by default from the address's path."""
+    prefix = (address.path if given is None else given).rstrip("/") or default
+    if {"+", "#", "\0"} & set(prefix):
+        raise FirstpathError(f"{address.label}: a topic to publish to cannot hold + or #")
+    return prefix
 
 
 def stop_client(client: Client) -> None:

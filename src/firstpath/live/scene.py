@@ -1,13 +1,14 @@
 """What is going on now. Adding to it is cheap; the work of describing it is done only when someone asks."""
 
+import math
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from firstpath.core.types import Ranges, Site, index_ids
-from firstpath.live.sinks.base import Batch
+from firstpath.core.roster import Roster, with_room
+from firstpath.core.types import Array, Fixes, Ranges, Site, index_ids
 
 RECENT = 3.0  # s of ranges that are kept, for the links
 MAX_RECENT_BATCHES = 600
@@ -20,14 +21,34 @@ class Scene:
 
     def __init__(self, site: Site | None) -> None:
         self.site = site
-        self.latest: dict[str, tuple[Batch, int, float]] = {}  # tag -> its newest fix's batch, row and time
+        self.last_heard = -math.inf  # from any anchor
+        self._roster = Roster()
+        self._columns: dict[str, Array] = {}  # of each tag's latest fix
+        self._seen = np.empty(0)
         self._recent: deque[tuple[float, Ranges]] = deque()
         self._recent_ranges = 0
         self._anchors_heard: dict[str, float] = {}
 
-    def add(self, ranges: Ranges, batch: Batch, now: float) -> None:
-        tags = batch.fixes.tags
-        self.latest.update({tags[code]: (batch, row, now) for row, code in enumerate(batch.fixes.tag.tolist())})
+    @property
+    def tags(self) -> Iterable[str]:
+        return self._roster.index.keys()
+
+    def __len__(self) -> int:
+        return len(self._roster.index)
+
+    def add(self, ranges: Ranges, fixes: Fixes, now: float) -> None:
+        tag = self._roster.codes(fixes.tag, fixes.tags)
+        self._roster.added.clear()
+        self._seen = with_room(self._seen, len(self._roster.ids), -math.inf)
+        self._seen[tag], columns = now, fixes.columns() | {"tag": tag}
+        for name, values in columns.items():
+            kind = object if values.dtype.kind == "U" else values.dtype
+            kept = self._columns.get(name)
+            kept = np.empty((0, *values.shape[1:]), kind) if kept is None else kept
+            self._columns[name] = with_room(kept, len(self._seen), {"f": np.nan, "O": ""}.get(kept.dtype.kind, 0))
+            self._columns[name][tag] = values  # of a tag's several fixes, the last stays
+        for name in self._columns.keys() - columns.keys():
+            del self._columns[name]
         self._recent.append((now, ranges))
         self._recent_ranges += len(ranges)
         while len(self._recent) > 1 and (
@@ -36,19 +57,24 @@ class Scene:
             or self._recent_ranges > MAX_RECENT_RANGES
         ):
             self._recent_ranges -= len(self._recent.popleft()[1])
-        heard = np.flatnonzero(np.bincount(ranges.anchor)).tolist()
+        anchor = ranges.anchor if ranges.reference is None else np.append(ranges.anchor, ranges.reference)
+        heard = np.flatnonzero(np.bincount(anchor + 1)[1:]).tolist()
         self._anchors_heard.update({ranges.anchors[code]: now for code in heard})
+        self.last_heard = now
 
     def expire(self, before: float) -> None:
-        for tag in [tag for tag, (_, _, seen) in self.latest.items() if seen < before]:
-            del self.latest[tag]
-        known = self.site.anchors if self.site else ()
-        self._anchors_heard = {name: self._anchors_heard[name] for name in known if name in self._anchors_heard}
+        old = np.flatnonzero((self._seen < before) & (self._seen > -math.inf))
+        self._seen[old] = -math.inf
+        self._roster.forget([self._roster.ids[index] for index in old.tolist()])
 
-    def fix(self, tag: str, now: float) -> dict[str, Any]:
-        """A tag's latest row of the fixes table, and its age in seconds."""
-        batch, row, seen = self.latest[tag]
-        return batch.rows[row] | {"age": round(now - seen, 3)}
+    def latest(self, now: float, since: float = -math.inf, tag: str | None = None) -> tuple[Fixes, Array] | None:
+        """The latest fix of one tag, or of each that has had one after `since`, and their ages in seconds."""
+        index = self._roster.index
+        rows = np.flatnonzero(self._seen > since) if tag is None else np.array([index[tag]] if tag in index else [])
+        if not len(rows):
+            return None
+        columns: dict[str, Any] = {name: values[rows] for name, values in self._columns.items()}
+        return Fixes(**columns, tags=self._roster.ids), (now - self._seen[rows]).round(3)
 
     def silence(self, anchor: str, now: float) -> float | None:
         """Seconds since an anchor was heard, if it ever was."""
@@ -56,19 +82,22 @@ class Scene:
 
     def links(self, tag: str) -> list[dict[str, Any]]:
         """The latest range to each anchor, and by how much it exceeds the distance from the tag's fix."""
-        batch, row, _ = self.latest[tag]
-        fixes, site = batch.fixes, self.site
-        parts = list(self._last_ranges(tag, fixes.time[row] - LINK_AGE))
-        if not parts or site is None:
+        if (latest := self.latest(0.0, tag=tag)) is None or (site := self.site) is None:
+            return []
+        fix = latest[0]
+        if not (parts := list(self._last_ranges(tag, fix.time[0] - LINK_AGE))):
             return []
         ranges = Ranges.concatenate(parts)
-        anchor = index_ids(ranges.anchors, site.anchors)[ranges.anchor]
+        codes = index_ids(ranges.anchors, site.anchors)
         newest_first = np.argsort(-ranges.time, kind="stable")
-        known, first = np.unique(anchor[newest_first], return_index=True)
+        known, first = np.unique(codes[ranges.anchor[newest_first]], return_index=True)
         ranges, known = ranges.take(newest_first[first[known >= 0]]), known[known >= 0]
-        then = fixes.position[row] + np.outer(ranges.time - fixes.time[row], np.nan_to_num(fixes.velocity[row]))
-        apart = then - site.positions[known]
-        misfit = ranges.range - np.linalg.norm(apart if site.has_heights else apart[:, :2], axis=1)
+        then = fix.position + np.outer(ranges.time - fix.time, np.nan_to_num(fix.velocity[0]))
+        axes = slice(3 if site.has_heights else 2)
+        misfit = ranges.range - np.linalg.norm((then - site.positions[known])[:, axes], axis=1)
+        if ranges.reference is not None:
+            to_reference = np.linalg.norm((then - site.positions[codes[ranges.reference]])[:, axes], axis=1)
+            misfit += np.where(ranges.reference >= 0, to_reference, 0.0)
         unknown = np.full(len(ranges), np.nan)
         powers = [unknown if power is None else power for power in (ranges.rx_power, ranges.fp_power)]
         numbers = np.column_stack([ranges.range, misfit, *powers]).round(3).tolist()
@@ -81,9 +110,11 @@ class Scene:
         ]
 
     def _last_ranges(self, tag: str, since: float) -> Iterable[Ranges]:
-        found = 0
+        found, tags, own = 0, None, np.empty(0, bool)
         for _, ranges in reversed(self._recent):
-            if tag in ranges.tags and len(rows := np.flatnonzero(ranges.tag == ranges.tags.index(tag))):
+            if ranges.tags is not tags:
+                tags, own = ranges.tags, np.array(ranges.tags, object) == tag
+            if len(rows := np.flatnonzero(own[ranges.tag])):
                 rows = rows[ranges.time[rows] >= since]
                 if not len(rows) or found >= 32:
                     return

@@ -21,20 +21,33 @@ REMINDER = 60.0  # s between messages about dropped data
 class Monitor:
     def __init__(self, engine: Engine, ledger: Ledger) -> None:
         self._engine, self._ledger = engine, ledger
-        self._started = time.monotonic()
+        self._started, self._silent_after = time.monotonic(), min(SILENT_AFTER, engine.expiry)
+        self._tracker, self._site = engine.tracker, engine.scene.site
         self._summaries = deque([(self._started, engine.tracker.summary())])
         self._due = self._reminded = -math.inf
         self._summarised = 0  # ranges
         self._dropped: dict[str, int] = {}
         self._told: set[object] = set()
 
-    async def refresh(self) -> None:
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(1.0)
+            silent = time.monotonic() > max(self._engine.scene.last_heard, self._started) + self._silent_after
+            unheard = silent and (self._engine.scene.site is not None or not self._ledger.ranges)
+            self._ledger.problem("ranges", f"no anchor has been heard for {self._silent_after:g} s" if unheard else "")
+            await self._refresh()
+
+    async def _refresh(self) -> None:
         """Take a new summary if there is news and time for it, and tell the user what has come up."""
         now = time.monotonic()
-        if now >= self._due and self._ledger.ranges > self._summarised:
+        moved = self._site is not self._engine.scene.site
+        if moved or (now >= self._due and self._ledger.ranges > self._summarised):
+            self._site = self._engine.scene.site
             self._summarised = self._ledger.ranges
             summary = await asyncio.to_thread(self._engine.tracker.summary_job())
             self._summaries.append((now, summary))
+            if self._tracker is not self._engine.tracker:  # its counts begin again
+                self._tracker, self._summaries = self._engine.tracker, deque([(now, summary)] * 2)
             self._due = now + min((time.monotonic() - now) / SUMMARY_SHARE, HEALTH_WINDOW / 2)
             while self._summaries[1][0] < now - HEALTH_WINDOW:
                 self._summaries.popleft()
@@ -52,10 +65,12 @@ class Monitor:
             "uptime": round(time.monotonic() - self._started, 3),
             "ranges": ledger.ranges,
             "fixes": ledger.fixes,
-            "tags": len(self._engine.scene.latest),
+            "tags": len(self._engine.scene),
             "skipped": dict(ledger.skipped + summary.skipped),
             "dropped": ledger.dropped(),
             "connections": ledger.connections(),
+            "problems": ledger.problems(),
+            "zones": self._engine.desk.watcher.counts(),
             "anchors": self._anchors(summary),
             "findings": summary.findings,
         }
@@ -63,13 +78,13 @@ class Monitor:
     def _anchors(self, summary: Summary) -> list[dict[str, Any]]:
         now, earlier = time.monotonic(), {anchor.anchor: anchor for anchor in self._summaries[0][1].anchors}
         suspects = {name for suspect in summary.suspects for name in suspect.anchors}
-        described = []
-        for anchor in summary.anchors:
+        described, listed = [], set(self._site.anchors if self._site else ())
+        for anchor in (anchor for anchor in summary.anchors if anchor.anchor in listed):
             count, rejected = anchor.ranges, anchor.ranges * anchor.rejected
             if (old := earlier.get(anchor.anchor)) and old.ranges < count:
                 count, rejected = count - old.ranges, rejected - old.ranges * old.rejected
             silent, share = self._engine.scene.silence(anchor.anchor, now), rejected / count if count else None
-            if silent is None or silent > SILENT_AFTER:
+            if silent is None or silent > self._silent_after:
                 health = "unheard" if silent is None else "silent"
             else:
                 health = "suspect" if anchor.anchor in suspects else "noisy" if (share or 0) > BROKEN_SHARE else "ok"

@@ -68,6 +68,9 @@ class Watcher:
     def _event(self, time: float, tag: int, kind: int, zone: int) -> Event:
         return Event(time, self._roster.ids[tag], KINDS[kind], self._zones.ids[zone] if zone >= 0 else "")
 
+    def is_present(self, tag: str) -> bool:
+        return tag in self._roster.index and bool(self._tags["present"][self._roster.index[tag]])
+
     def zones_of(self, tag: str) -> list[str]:
         if tag not in self._roster.index:
             return []

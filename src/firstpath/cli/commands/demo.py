@@ -16,30 +16,32 @@ def command(
     ] = Path("firstpath-demo"),
     seed: options.Seed = 0,
     live: Annotated[
-        bool, typer.Option("--live", help="Show the office on the live map instead, until Ctrl-C.")
+        bool, typer.Option("--live", help="Show a warehouse on the live map instead, until Ctrl-C.")
     ] = False,
     port: Annotated[int | None, typer.Option("--port", min=0, max=65535, help="Of the live map; 0 picks one.")] = None,
 ) -> None:
     """Simulate an office, locate its tag, and compare with plain least squares."""
-    from firstpath.cli.console import say
-    from firstpath.simulate.scenario import load_scenario
-
-    scenario = load_scenario(_SCENARIO)
-    height = scenario.tags[0].height
     if live:
+        from tempfile import TemporaryDirectory
+
         from firstpath.cli.commands.serve import command as serve
 
         listen = None if port is None else f"127.0.0.1:{port}"
-        serve([f"scenario:{_SCENARIO}?seed={seed}"], height=[str(height)], loop=True, listen=listen)
+        with TemporaryDirectory(prefix="firstpath-") as folder:
+            serve([f"scenario:warehouse?seed={seed}"], loop=True, listen=listen, history=Path(folder, "history.db"))
         return
 
+    from firstpath.cli.console import say
     from firstpath.cli.simulated import TABLES, simulated_folder, write_tables
     from firstpath.evaluate.metrics import evaluate
     from firstpath.evaluate.report import write_report
     from firstpath.formats.write import write_fixes
     from firstpath.pipeline.locate import locate
     from firstpath.simulate.run import simulate
+    from firstpath.simulate.scenario import load_scenario
 
+    scenario = load_scenario(_SCENARIO)
+    height = scenario.tags[0].height
     with simulated_folder(output, (*TABLES, "fixes.csv", "report.html"), scenario, seed) as (*tables, fixes, report):
         say("Simulating and locating.")
         office = simulate(scenario, seed)

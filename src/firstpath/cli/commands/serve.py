@@ -9,31 +9,47 @@ from firstpath.cli import options
 
 _SOURCES = "serial:PORT, tcp://HOST:PORT[?listen], udp://HOST:PORT, mqtt[s]://HOST/TOPIC, -, a log, or scenario:NAME."
 _SINKS = (
-    "A table file, -, stdout:jsonl, udp://HOST:PORT, mqtt[s]://HOST/PREFIX, nmea+udp://HOST:PORT, nmea+serial:PORT."
+    "A table file, -, stdout:jsonl, udp://HOST:PORT, mqtt[s]://HOST/PREFIX, homeassistant+mqtt://HOST, "
+    "or nmea+ or mavlink+ before udp://HOST:PORT or serial:PORT."
 )
+_EVENTS = "Zone events go to a .csv or .jsonl file, -, mqtt[s]://HOST/PREFIX, or an http[s]:// webhook."
 
 
 def command(
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=_SOURCES)],
+    sources: Annotated[list[str] | None, typer.Argument(metavar="SOURCE...", help=_SOURCES)] = None,
+    site: Annotated[
+        Path | None, typer.Option("--site", help="A site file: anchors, floors, zones, tags and these options.")
+    ] = None,
     anchors: options.Anchors = None,
     height: options.Heights = None,
     side: options.Side = None,
     model: options.Model = None,
     to: Annotated[list[str] | None, typer.Option("--to", metavar="SINK", help=_SINKS)] = None,
+    events: Annotated[list[str] | None, typer.Option("--events", metavar="SINK", help=_EVENTS)] = None,
     record: Annotated[
-        Path | None, typer.Option("--record", help="Keep the raw ranges in a new .csv or .jsonl file, or in a folder.")
+        Path | None, typer.Option("--record", help="Keep the raw ranges in a .csv or .jsonl file, or in a folder.")
+    ] = None,
+    rotate: Annotated[
+        str | None, typer.Option("--rotate", metavar="day|SIZE", help="Begin new files daily, or at a size: 100MB.")
+    ] = None,
+    keep: Annotated[int | None, typer.Option("--keep", metavar="N", help="Delete all but N rotated files.")] = None,
+    history: Annotated[Path | None, typer.Option("--history", help="Keep positions and events in SQLite.")] = None,
+    retention: Annotated[
+        str | None, typer.Option("--retention", metavar="TIME", help="Of the history, such as 12h or 30d [7d].")
     ] = None,
     format: options.Format = None,
     rate: options.Rate = None,
     units: options.Units = None,
-    speed: Annotated[float, typer.Option("--speed", help="Pace of a replay; 0 is as fast as possible.")] = 1.0,
+    speed: Annotated[float | None, typer.Option("--speed", help="Pace of a replay; 0 is flat out [1].")] = None,
     loop: Annotated[bool, typer.Option("--loop", help="Replay over and over.")] = False,
-    expire: Annotated[float, typer.Option("--expire", metavar="S", help="Forget a tag after this silence.")] = 60.0,
+    expire: Annotated[
+        float | None, typer.Option("--expire", metavar="S", help="Forget a tag after this silence [60].")
+    ] = None,
     origin: Annotated[
-        str | None, typer.Option("--origin", metavar="LAT,LON[,ALT]", help="For NMEA: where the site's 0,0,0 is.")
+        str | None, typer.Option("--origin", metavar="LAT,LON[,ALT]", help="For autopilots: where the site's 0,0,0 is.")
     ] = None,
     bearing: Annotated[
-        float | None, typer.Option("--bearing", metavar="DEG", help="For NMEA: the +y axis, clockwise from north.")
+        float | None, typer.Option("--bearing", metavar="DEG", help="For autopilots: +y, clockwise from north.")
     ] = None,
     listen: Annotated[
         str | None, typer.Option("--listen", metavar="HOST:PORT", help="Address of the map and API [127.0.0.1:8765].")
@@ -55,31 +71,18 @@ def command(
 
     require_extra("live")
     from firstpath.cli.console import say
-    from firstpath.formats.read import read_anchors
-    from firstpath.live.addresses import parse_address
-    from firstpath.live.engine import Tracking
-    from firstpath.live.service import Settings, serve
-    from firstpath.live.sinks.nmea import Origin
-    from firstpath.live.web.backdrop import Backdrop, load_floor_plan
+    from firstpath.live.premises import Description
+    from firstpath.live.service import serve
+    from firstpath.live.settings import Settings
 
-    sinks = [parse_address(sink) for sink in to or ()]
-    settings = Settings(
-        sources=[parse_address(source) for source in sources],
-        sinks=sinks,
-        site=read_anchors(anchors) if anchors else None,
-        tracking=Tracking(options.parse_heights(height), side, model),
-        inputs=[Path(path) for path in (anchors, model, floor_plan) if path],
-        format=format,
-        rate=rate,
-        units=units,
-        speed=speed,
-        loop=loop,
-        record=record,
-        origin=Origin.parse(origin, bearing) if any(sink.scheme.startswith("nmea+") for sink in sinks) else None,
-        backdrop=load_floor_plan(floor_plan, extent) if floor_plan else Backdrop(),
-        web=not no_web,
-        listen=listen,
-        token=token,
-        expiry=expire,
-    )
-    serve(settings, say)
+    given = {
+        **{"sources": sources or None, "to": to or None, "events": events or None},
+        **{"record": record and str(record), "rotate": rotate, "keep": keep},
+        **{"history": history and str(history), "retention": retention},
+        **{"format": format, "rate": rate, "units": units, "speed": speed, "loop": loop or None, "expire": expire},
+        **{"origin": origin, "bearing": bearing, "extent": extent},
+        **{"listen": listen, "token": token, "no_web": no_web or None},
+    }
+    settings = Settings.of(given, site)
+    plan = floor_plan, settings.options.extent if extent else None
+    serve(settings, Description(site, anchors, options.parse_heights(height), side, model, *plan), say)

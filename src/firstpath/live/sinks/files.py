@@ -1,71 +1,35 @@
-"""Fixes to a file or standard output, and the recording of raw ranges."""
+"""Fixes and events to a file or standard output, and the recording of raw ranges."""
 
 import os
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from firstpath.core.errors import FirstpathError
+from firstpath.core.errors import FirstpathError, require_extra
+from firstpath.core.files import check_output
 from firstpath.core.types import Fixes, Ranges, Site
 from firstpath.formats.devices.rounds import EXTRAS
-from firstpath.formats.write import (
-    csv_bytes,
-    fixes_table,
-    json_lines_bytes,
-    open_fixes,
-    ranges_table,
-    table_suffix,
-    write_anchors,
-)
+from firstpath.formats.read import read_anchors, read_fixes
+from firstpath.formats.write import fixes_table, open_fixes, ranges_table, table_suffix, write_anchors, write_fixes
 from firstpath.live.ledger import Ledger
 from firstpath.live.sinks.base import Batch, Writer
+from firstpath.live.sinks.growing import GrowingTable, Rotation, table_text
+from firstpath.site.events import Event, events_table
 
-SYNC_EVERY = 2.0  # s; at most this much is lost with the power
 RECORDED_COLUMNS = ("time", "tag", "anchor", "range", *EXTRAS, "nlos")
-
-
-def _text(table: pa.Table, suffix: str, first: bool) -> bytes:
-    return csv_bytes(table, header=first) if suffix == ".csv" else json_lines_bytes(table)
+FIX_COLUMNS = ("time", "tag", "x", "y", "z", "vx", "vy", "vz")  # by which a table of ours is known
+LARGEST_JOURNAL = 128e6  # bytes, which take a few seconds to pack
 
 
 def _joined(batches: list[Batch]) -> Fixes:
     return Fixes.concatenate([batch.fixes for batch in batches])
-
-
-class GrowingTable:
-    """A new CSV or JSON Lines file that is readable at every moment. It is removed if it stays empty."""
-
-    def __init__(self, path: Path) -> None:
-        self.path, self.suffix = path, table_suffix(path)
-        try:
-            self._file = path.open("xb", buffering=0)
-        except FileExistsError:
-            raise FirstpathError(f"{path} exists, and live data cannot be had again: choose another name") from None
-        self._size, self._synced = 0, time.monotonic()
-
-    def append(self, table: pa.Table) -> None:
-        data = memoryview(_text(table, self.suffix, first=not self._size))
-        try:
-            written = 0
-            while written < len(data):
-                written += self._file.write(data[written:])
-            self._size += written
-            if time.monotonic() > self._synced + SYNC_EVERY:
-                os.fsync(self._file.fileno())
-                self._synced = time.monotonic()
-        except OSError as error:
-            with suppress(OSError):
-                self._file.truncate(self._size)  # back to the last whole row
-            raise FirstpathError(f"cannot write {self.path}: {error.strerror}") from None
-
-    def close(self) -> None:
-        self._file.close()
-        if not self._size:
-            self.path.unlink(missing_ok=True)
 
 
 def grows(path: Path) -> bool:
@@ -76,8 +40,8 @@ def grows(path: Path) -> bool:
 class GrowingFileSink(Writer[Batch]):
     pause, patience = 0.05, None
 
-    def __init__(self, path: Path, ledger: Ledger) -> None:
-        self._table = GrowingTable(path)
+    def __init__(self, path: Path, rotation: Rotation, ledger: Ledger) -> None:
+        self._table = GrowingTable(path, FIX_COLUMNS, rotation)
         super().__init__(str(path), ledger)
 
     def write(self, items: list[Batch]) -> None:
@@ -87,10 +51,51 @@ class GrowingFileSink(Writer[Batch]):
         self._table.close()
 
 
-class WholeFileSink(Writer[Batch]):
-    """A file that appears, or replaces an earlier one, when the service stops with at least one fix written."""
+class PackedFileSink(Writer[Batch]):
+    """Parquet, TUM or MCAP, by way of a CSV journal beside it, which a killed service leaves readable and goes on with.
 
-    pause, patience = 1.0, None
+    The journal is packed when it is rotated and when the service stops. An earlier packed file is then set aside.
+    """
+
+    pause, patience = 0.2, None
+
+    def __init__(self, path: Path, rotation: Rotation, ledger: Ledger) -> None:
+        check_output(path, ())
+        if path.suffix.lower() == ".mcap":
+            require_extra("mcap")
+        self._path, self._rotation = path, rotation
+        bounded = replace(rotation, size=min(rotation.size, LARGEST_JOURNAL))
+        self._table = GrowingTable(path.with_name(f"{path.name}.part.csv"), FIX_COLUMNS, bounded, self._pack)
+        super().__init__(str(path), ledger)
+
+    def write(self, items: list[Batch]) -> None:
+        self._table.append(fixes_table(_joined(items)))
+
+    def _pack(self, journal: Path) -> None:
+        fixes, written = read_fixes(journal), journal.stat().st_mtime
+        packed = journal.with_suffix(self._path.suffix)
+        try:
+            write_fixes(packed, fixes)
+        except FirstpathError as error:  # no later try would do better, so the rows stay as they are
+            self._rotation.set_aside(journal)
+            raise FirstpathError(f"{error}; the fixes are kept as CSV beside it") from None
+        os.utime(packed, (written, written))
+        if self._path.exists():
+            self._rotation.set_aside(self._path)
+        packed.rename(self._path)
+        journal.unlink()
+
+    def finish(self) -> None:
+        try:
+            self._table.retire()
+        finally:
+            self._table.close()
+
+
+class WholeFileSink(Writer[Batch]):
+    """A replay's file, which appears, or replaces an earlier one, when it ends with at least one fix written."""
+
+    pause, patience, errors = 1.0, None, ()
 
     def __init__(self, path: Path, ledger: Ledger) -> None:
         self._stack, self._written = ExitStack(), False
@@ -110,27 +115,57 @@ class WholeFileSink(Writer[Batch]):
             self._stack.__exit__(type(error), error, None)
 
 
-class StreamSink(Writer[Batch]):
-    """Standard output."""
+class StreamSink(Writer[Any]):
+    """Standard output, for fixes or for events."""
 
     def __init__(self, suffix: str, ledger: Ledger) -> None:
         self._suffix, self._first = suffix, True
         super().__init__("standard output", ledger)
 
-    def write(self, items: list[Batch]) -> None:
-        data = memoryview(_text(fixes_table(_joined(items)), self._suffix, self._first))
+    def write(self, items: list[Any]) -> None:
+        table = fixes_table(_joined(items)) if isinstance(items[0], Batch) else _events(items)
+        data = memoryview(table_text(table, self._suffix, self._first))
         self._first = False
         while data:  # not through sys.stdout, whose lock a blocked write would hold when the program ends
             data = data[os.write(1, data[:65_536]) :]
             self.progress = time.monotonic()
 
 
+def _events(items: list[list[dict[str, Any]]]) -> pa.Table:
+    return events_table([Event(*map(record.__getitem__, Event._fields)) for records in items for record in records])
+
+
+class EventFileSink(Writer[list[dict[str, Any]]]):
+    pause, patience = 0.05, None
+
+    def __init__(self, path: Path, rotation: Rotation, ledger: Ledger) -> None:
+        if not grows(path):
+            raise FirstpathError(f"write live events to .csv or .jsonl, not to {path.suffix}")
+        self._table = GrowingTable(path, Event._fields, rotation)
+        super().__init__(str(path), ledger)
+
+    def write(self, items: list[list[dict[str, Any]]]) -> None:
+        self._table.append(_events(items))
+
+    def finish(self) -> None:
+        self._table.close()
+
+
+def _holds(path: Path, site: Site) -> bool:
+    """Whether a file lists just these anchors, as after a restart."""
+    try:
+        listed = read_anchors(path)
+    except FirstpathError:
+        return False
+    return listed.anchors == site.anchors and np.array_equal(listed.positions, site.positions)
+
+
 class Recorder(Writer[Ranges]):
-    """Every round that the tracker is given, with its diagnostics, as an ordinary ranges table."""
+    """Every range that is received, however late or wrong, with its diagnostics, as an ordinary ranges table."""
 
     pause, patience, capacity = 0.02, None, 1_000_000
 
-    def __init__(self, path: Path, ledger: Ledger) -> None:
+    def __init__(self, path: Path, rotation: Rotation, ledger: Ledger) -> None:
         if path.is_dir():
             path = path / f"ranges-{datetime.now():%Y%m%d-%H%M%S}.csv"
         if not grows(path):
@@ -138,7 +173,10 @@ class Recorder(Writer[Ranges]):
         self.anchors_path = path.with_name(f"{path.stem.removesuffix('.ranges')}.anchors.csv")
         self._site: Site | None = None
         self._saved: Site | None = None
-        self._table = GrowingTable(path)
+        self._columns: list[str] = []  # written so far
+        self._table = GrowingTable(
+            path, RECORDED_COLUMNS if table_suffix(path) == ".csv" else RECORDED_COLUMNS[:3], rotation
+        )
         super().__init__(str(path), ledger)
 
     def keep_site(self, site: Site) -> None:
@@ -149,17 +187,19 @@ class Recorder(Writer[Ranges]):
         table = ranges_table(Ranges.concatenate(items))
         if self._table.suffix == ".csv":  # a column may first be filled at any time
             present = {name: table[name] for name in table.column_names}
-            table = pa.table({name: present.get(name, pa.nulls(len(table), pa.int8())) for name in RECORDED_COLUMNS})
+            empty = dict.fromkeys(RECORDED_COLUMNS, pa.nulls(len(table), pa.int8()))
+            table = pa.table(empty | dict.fromkeys(self._columns, empty["time"]) | present)
+            self._columns = table.column_names
         self._table.append(table)
         if (site := self._site) is not None and site is not self._saved:
             if self._saved is None:
-                self._claim_anchors_path()
+                self._claim_anchors_path(site)
             write_anchors(self.anchors_path, site)
             self._saved = site
 
-    def _claim_anchors_path(self) -> None:
+    def _claim_anchors_path(self, site: Site) -> None:
         stem, number = self.anchors_path.stem, 1
-        while self.anchors_path.exists():
+        while self.anchors_path.exists() and not _holds(self.anchors_path, site):
             number += 1
             self.anchors_path = self.anchors_path.with_stem(f"{stem}-{number}")
         self.ledger.say(f"The anchors' coordinates go to {self.anchors_path}")

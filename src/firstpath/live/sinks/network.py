@@ -1,18 +1,20 @@
-"""Fixes as JSON over UDP and MQTT."""
+"""Fixes and events as JSON over UDP and MQTT."""
 
 import socket
+import threading
 import time
 from collections.abc import Iterator
-from functools import lru_cache
-from urllib.parse import quote
+from typing import Any
 
 from paho.mqtt.client import MQTTMessageInfo
+from pydantic_core import to_json
 
-from firstpath.core.errors import FirstpathError
 from firstpath.live.addresses import Address, resolve
 from firstpath.live.ledger import Ledger
-from firstpath.live.mqtt import TLS_OPTIONS, make_client, stop_client
+from firstpath.live.mqtt import TLS_OPTIONS, make_client, stop_client, topic_level, topic_prefix
 from firstpath.live.sinks.base import Batch, Writer
+
+IN_FLIGHT = 20  # events that the broker has yet to acknowledge
 
 
 class Datagrams:
@@ -24,11 +26,13 @@ class Datagrams:
         self._socket = socket.socket(family, socket.SOCK_DGRAM)
         self._socket.setblocking(False)
 
-    def send(self, data: bytes) -> None:
-        try:
-            self._socket.sendto(data, self._target)
-        except OSError:
-            self._ledger.drop(f"rows for {self._label}")
+    def send(self, *datagrams: bytes) -> None:
+        send, target = self._socket.sendto, self._target
+        for data in datagrams:
+            try:
+                send(data, target)
+            except OSError:
+                self._ledger.drop(f"rows for {self._label}")
 
     def close(self) -> None:
         self._socket.close()
@@ -42,20 +46,13 @@ class UdpSink:
         self._out = Datagrams(address, ledger)
 
     def send(self, batch: Batch) -> None:
-        for message in batch.messages:
-            self._out.send(message + b"\n")
+        self._out.send(*[message + b"\n" for message in batch.messages])
 
     def backed_up(self) -> bool:
         return False
 
     def close(self) -> None:
         self._out.close()
-
-
-@lru_cache(4096)
-def topic_level(tag: str) -> str:
-    """A tag's id as exactly one level of a topic: /, +, #, $ and all else but letters, digits and _.-~ are escaped."""
-    return quote(tag, safe="", errors="backslashreplace")
 
 
 def _published(info: MQTTMessageInfo) -> bool | None:
@@ -73,9 +70,7 @@ class MqttSink(Writer[Batch]):
 
     def __init__(self, address: Address, ledger: Ledger) -> None:
         address.allow(*TLS_OPTIONS)
-        self._prefix = address.path.rstrip("/") or "firstpath/fixes"
-        if {"+", "#", "\0"} & set(self._prefix):
-            raise FirstpathError(f"{address.label}: a topic to publish to cannot hold + or #")
+        self._prefix = topic_prefix(address, "firstpath/fixes")
         self._client = make_client(address, ledger)
         self._client.loop_start()
         self._connect_by = time.monotonic() + self._client.connect_timeout
@@ -93,8 +88,34 @@ class MqttSink(Writer[Batch]):
 
     def _messages(self, items: list[Batch]) -> Iterator[tuple[str, bytes]]:
         for batch in items:
-            for row, message in zip(batch.rows, batch.messages, strict=True):
-                yield f"{self._prefix}/{topic_level(row['tag'])}", message
+            for tag, message in zip(batch.tags, batch.messages, strict=True):
+                yield f"{self._prefix}/{topic_level(tag)}", message
 
     def finish(self) -> None:
+        stop_client(self._client)
+
+
+class MqttEventSink(Writer[list[dict[str, Any]]]):
+    """Publishes each event to PREFIX/TAG at QoS 1. Unlike fixes, events wait for a broker that is away."""
+
+    def __init__(self, address: Address, ledger: Ledger) -> None:
+        address.allow(*TLS_OPTIONS)
+        self._prefix = topic_prefix(address, "firstpath/events")
+        self._client, self._room = make_client(address, ledger), threading.Semaphore(IN_FLIGHT)
+        self._client.on_publish = lambda *_: self._room.release()
+        self._client.loop_start()
+        super().__init__(address.label, ledger)
+
+    def backed_up(self) -> bool:
+        return self._client.is_connected() and super().backed_up()
+
+    def write(self, items: list[list[dict[str, Any]]]) -> None:
+        for record in (record for records in items for record in records):
+            self._room.acquire()  # the client sends again, in order, whatever was not acknowledged
+            self._client.publish(f"{self._prefix}/{topic_level(record['tag'])}", to_json(record), qos=1)
+            self.progress = time.monotonic()
+
+    def finish(self) -> None:
+        deadline = time.monotonic() + self._client.connect_timeout
+        self.drop(sum(not self._room.acquire(timeout=max(deadline - time.monotonic(), 0)) for _ in range(IN_FLIGHT)))
         stop_client(self._client)

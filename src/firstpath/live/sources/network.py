@@ -14,10 +14,11 @@ from firstpath.live.addresses import Address, bind, host_and_port, is_loopback
 from firstpath.live.decode import DECODING_OPTIONS
 from firstpath.live.intake import MAX_SENDERS, Inlet
 from firstpath.live.mqtt import TLS_OPTIONS, make_client, stop_client
+from firstpath.live.sources.admit import Doorkeeper, most_connections
 
 RECEIVE_BUFFER = 8 * 2**20  # bytes asked of the system, which bounds the UDP queue
 RETRY = 1.0  # s
-_READS_PER_TURN = 512
+_READS_PER_TURN = 8192  # so that a slow batch leaves the system's buffer empty for the next
 _SO_MEMINFO = 55  # Linux; the ninth word counts the datagrams that found the buffer full
 
 
@@ -29,9 +30,10 @@ def sender_name(host: str) -> str | None:
 
 class UdpSource:
     def __init__(self, address: Address, inlet: Inlet, name: str | None) -> None:
-        address.allow(*DECODING_OPTIONS)
+        address.allow("allow", *DECODING_OPTIONS)
         self._inlet, self._name, self._lost = inlet, name, 0
-        self._socket = bind(address, socket.SOCK_DGRAM)
+        self._admits = Doorkeeper(address, inlet.ledger).admits
+        self._socket, self._open = bind(address, socket.SOCK_DGRAM), True
         with suppress(OSError):  # some systems refuse what is over their limit, and others cap it
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER)
 
@@ -39,24 +41,40 @@ class UdpSource:
         ledger = self._inlet.ledger
         ledger.connection(self._inlet.label, quiet=True)
         ledger.say(f"Listening on udp://{host_and_port(*self._socket.getsockname()[:2])}")
-        ledger.loop.add_reader(self._socket, self._read)
+        ledger.loop.add_reader(self._socket, self._readable)
         try:
             while True:
                 await asyncio.sleep(0.5)
                 self._count_lost()
         finally:
+            self._open = False
             ledger.loop.remove_reader(self._socket)
             self._read(RECEIVE_BUFFER // 256)
             self._count_lost()
             self._socket.close()
 
+    def _readable(self) -> None:
+        """Under load, datagrams wait in the system's buffer for the next batch, and are then parsed together."""
+        if self._inlet.intake.when_rested(self._resume):
+            self._inlet.ledger.loop.remove_reader(self._socket)
+        else:
+            self._read()
+
+    def _resume(self) -> None:
+        if self._open:
+            self._read()
+            self._inlet.ledger.loop.add_reader(self._socket, self._readable)
+
     def _read(self, most: int = _READS_PER_TURN) -> None:
-        for _ in range(most):
-            try:
-                data, (host, *_) = self._socket.recvfrom(65_536)
-            except (BlockingIOError, ConnectionError):
-                return
-            self._inlet.feed(data, host, sender_name(host) or self._name, message=True)
+        received, receive = [], self._socket.recvfrom
+        with suppress(BlockingIOError, ConnectionError):
+            for _ in range(most):
+                data, sender = receive(65_536)
+                if self._admits(sender[0]):
+                    received.append((data, sender[0]))
+        if not self._inlet.feed_many([data for data, _ in received]):
+            for data, host in received:
+                self._inlet.feed(data, host, sender_name(host) or self._name, message=True)
 
     def _count_lost(self) -> None:
         if sys.platform == "linux":
@@ -70,7 +88,8 @@ class TcpSource:
     """Connects to a board or a serial server; with `?listen`, boards connect to it."""
 
     def __init__(self, address: Address, inlet: Inlet, name: str | None) -> None:
-        address.allow("listen", *DECODING_OPTIONS)
+        address.allow("listen", *["allow"] * ("listen" in address.options), *DECODING_OPTIONS)
+        self._admits = Doorkeeper(address, inlet.ledger).admits
         self._address, self._inlet, self._name = address, inlet, name
         self._listener = bind(address, socket.SOCK_STREAM) if "listen" in address.options else None
 
@@ -95,19 +114,34 @@ class TcpSource:
         ledger = self._inlet.ledger
         ledger.connection(self._inlet.label, quiet=True)
         ledger.say(f"Listening on tcp://{host_and_port(*listener.getsockname()[:2])}")
-        readers: set[asyncio.Task[None]] = set()
+        most, intake, label = most_connections(), self._inlet.intake, self._inlet.label
+        async with asyncio.TaskGroup() as group:
+            with listener:
+                while True:
+                    try:
+                        connection, (host, *_) = await ledger.loop.sock_accept(listener)
+                    except OSError:  # it was reset, or something else has used up the files
+                        await asyncio.sleep(0.05)
+                        continue
+                    if not self._admits(host):
+                        connection.close()
+                    elif intake.connections >= most:
+                        connection.close()
+                        ledger.drop(f"connections to {label}")
+                        advice = "raise the limit on open files (ulimit -n)" if most < MAX_SENDERS else "use UDP"
+                        ledger.problem(f"boards at {label}", f"over {most:,} are connecting: {advice}")
+                    else:
+                        intake.connections += 1
+                        group.create_task(self._attend(connection, sender_name(host) or self._name))
+                    await asyncio.sleep(0)
 
-        def accepted(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            peer = writer.get_extra_info("peername")
-            if peer is None or len(readers) >= MAX_SENDERS:
-                ledger.drop(f"connections to {self._inlet.label}")
-                writer.close()
-                return
-            readers.add(task := group.create_task(self._read(reader, writer, sender_name(peer[0]) or self._name)))
-            task.add_done_callback(readers.discard)
-
-        async with asyncio.TaskGroup() as group, await asyncio.start_server(accepted, sock=listener):
-            await asyncio.Future()
+    async def _attend(self, connection: socket.socket, name: str | None) -> None:
+        try:
+            with suppress(OSError):
+                await self._read(*await asyncio.open_connection(sock=connection), name)
+        finally:
+            self._inlet.intake.connections -= 1
+            self._inlet.ledger.problem(f"boards at {self._inlet.label}")
 
     async def _read(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, name: str | None) -> None:
         try:

@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.types import Array, Ranges, Site
+from firstpath.core.types import Ranges, Site
 from firstpath.formats.read import read_ranges
 from firstpath.live.addresses import Address
 from firstpath.live.engine import Engine
 from firstpath.live.ledger import Ledger
+from firstpath.pipeline.rounds import prepare
 
 LARGEST_BATCH = 4096  # ranges, rounded up to whole rounds
 SHORTEST_PAUSE = 0.01  # s
@@ -27,9 +28,9 @@ class Replay:
     label: str
     blocks: Callable[[], Iterator[Ranges]]  # in time order and whole rounds, from the start at each call
     site: Site | None
-    walls: Array | None = None
     skipped: Counter[str] = field(default_factory=Counter)
     simulated: bool = False
+    site_file: Path | None = None  # the scenario's own
 
 
 def is_scenario(address: Address) -> bool:
@@ -45,6 +46,7 @@ def is_scenario(address: Address) -> bool:
 
 def load_scenario(address: Address) -> Replay:
     from firstpath.simulate.run import simulate_blocks
+    from firstpath.simulate.scenario import scenario_path
 
     address.allow("seed")
     seed = int(address.number("seed", 0, 0, 2**32) or 0)
@@ -53,7 +55,7 @@ def load_scenario(address: Address) -> Replay:
     def blocks() -> Iterator[Ranges]:
         return (block.ranges for block in simulate_blocks(address.path, seed))
 
-    return Replay(address.label, blocks, first.site, first.walls, simulated=True)
+    return Replay(address.label, blocks, first.site, simulated=True, site_file=scenario_path(address.path))
 
 
 def load_files(paths: list[str], units: str | None, format: str | None, rate: float | None) -> Replay:
@@ -73,8 +75,14 @@ def load_files(paths: list[str], units: str | None, format: str | None, rate: fl
     )
 
 
+def _with_own_tags(ranges: Ranges) -> Ranges:
+    """The engine takes every tag that a batch lists as heard."""
+    used, tag = np.unique(ranges.tag, return_inverse=True)
+    return replace(ranges, tag=tag.astype(np.int32), tags=tuple(ranges.tags[code] for code in used.tolist()))
+
+
 class ReplaySource:
-    """Rounds go straight to the engine, and wait for the sinks, so that the fixes are those of `locate --causal`."""
+    """Rounds are prepared as a log's are, and wait for the sinks, so that the fixes are those of `locate --causal`."""
 
     def __init__(self, replay: Replay, engine: Engine, ledger: Ledger, speed: float, loop: bool) -> None:
         self._replay, self._engine, self._ledger = replay, engine, ledger
@@ -90,6 +98,8 @@ class ReplaySource:
         while True:
             blocks, times, tags = self._replay.blocks(), list[float](), set[str]()
             while (block := await asyncio.to_thread(next, blocks, None)) is not None:
+                block, skipped = await asyncio.to_thread(prepare, block, self._engine.scene.site)
+                self._ledger.skipped.update(skipped)
                 if len(block):
                     times = [*(times[:1] or block.time[:1]), block.time[-1]]
                     tags.update(block.tags)
@@ -107,7 +117,7 @@ class ReplaySource:
             reached = max(self._data_time(), block.time[start])
             last = min(reached, block.time[min(start + LARGEST_BATCH, len(block)) - 1])
             end = int(np.searchsorted(block.time, last, side="right"))
-            self._engine.process(block.take(slice(start, end)))
+            self._engine.play(_with_own_tags(block.take(slice(start, end))))
             start = end
 
     def _data_time(self) -> float:

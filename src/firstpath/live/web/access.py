@@ -27,6 +27,12 @@ def _host_name(host: str) -> str:
         return ""
 
 
+def _in_query(request: HTTPConnection) -> list[str]:
+    """A + stands for a space in a form, but for itself in a token that was pasted, so both readings are tried."""
+    given = request.query_params.get("token")
+    return [given, given.replace(" ", "+")] if given else []
+
+
 class Guard:
     """With no token, Host must be a loopback name, which stops DNS rebinding. With one, every request must show it."""
 
@@ -46,7 +52,7 @@ class Guard:
                 await send({"type": "websocket.close", "code": 1008})
                 return
             answer = PlainTextResponse(f"{refusal[1]}\n", refusal[0])
-        elif scope["type"] == "http" and scope["path"] == "/" and self._is_token(request.query_params.get("token")):
+        elif scope["type"] == "http" and scope["path"] == "/" and any(map(self._is_token, _in_query(request))):
             answer = RedirectResponse("./", 303)  # takes the token out of the address bar
             answer.set_cookie(self._cookie, quote(self._token or "", safe=""), httponly=True, samesite="lax")
         await answer(scope, receive, send_with_headers)
@@ -60,10 +66,12 @@ class Guard:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         shown = (
             bearer if scheme.lower() == "bearer" else None,
-            request.query_params.get("token"),
+            *_in_query(request),
             unquote(request.cookies.get(self._cookie, "")),
         )
         if self._token is not None and not any(map(self._is_token, shown)):
+            if any(shown):
+                return 401, "This token is wrong. Open the address again with the right ?token=..."
             return 401, "A token is needed: add ?token=... to the address, or send it as a Bearer token."
         return None
 

@@ -15,14 +15,16 @@ class _Status(Collector):
 
     def collect(self) -> Iterator[Metric]:
         status = self.status
-        yield CounterMetricFamily("firstpath_ranges", "Ranges received in whole rounds.", status["ranges"])
+        yield CounterMetricFamily("firstpath_ranges", "Ranges received.", status["ranges"])
         yield CounterMetricFamily("firstpath_fixes", "Fixes computed.", status["fixes"])
         yield GaugeMetricFamily("firstpath_tags", "Tags heard lately.", status["tags"])
+        yield GaugeMetricFamily("firstpath_problems", "Causes that /health lists.", len(status["problems"]))
         connected = {name: not problem for name, problem in status["connections"].items()}
         for family, name, label, meaning, values in (
             (CounterMetricFamily, "skipped", "reason", "Input that could not be used.", status["skipped"]),
             (CounterMetricFamily, "dropped", "what", "Good data that found no room.", status["dropped"]),
             (GaugeMetricFamily, "connected", "to", "Whether a source or sink is connected.", connected),
+            (GaugeMetricFamily, "zone_tags", "zone", "Tags in a zone.", status["zones"]),
             (GaugeMetricFamily, "anchor_silent_seconds", "anchor", "Since it was heard.", self._anchors("silent")),
             (GaugeMetricFamily, "anchor_offset_metres", "anchor", "Estimated range offset.", self._anchors("offset")),
             (GaugeMetricFamily, "anchor_rejected_ratio", "anchor", "Share of its ranges.", self._anchors("rejected")),

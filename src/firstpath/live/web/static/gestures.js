@@ -37,5 +37,6 @@ export function listen(canvas, { pan, zoom, tap }) {
     const factor = { "+": 1.4, "=": 1.4, "-": 1 / 1.4 }[event.key];
     if (step) pan(...step);
     if (factor) zoom(factor);
+    if (step) event.preventDefault();
   });
 }

@@ -1,70 +1,89 @@
-// The tables beside the map. Ids come from boards and networks, so all text goes in as textContent.
+// The text beside and above the map. Ids come from boards and networks, so all of it goes in as textContent.
 
 import { HEALTH, STALE, ellipse, linkGrade } from "./map.js";
 
-const MOST_ROWS = 200;
+const MOST_NAMED = 12; // anchors in one alert
+const GRACE = 10; // s after the start, within which an anchor that is not yet heard is no trouble
 const STATUS = { ok: "good", poor: "fair", ambiguous: "fair", coasting: "fair", lost: "bad" };
-const order = new Intl.Collator(undefined, { numeric: true }).compare;
+const VERBS = { enter: "entered", leave: "left", lost: "was lost", found: "was found" };
 
 export const element = (id) => document.getElementById(id);
-const fixed = (value, digits = 2) => (value === null ? "–" : value.toFixed(digits));
+export const fixed = (value, digits = 2) => (value === null ? "–" : value.toFixed(digits));
+export const statusOf = (fix) => (fix.age > STALE ? [`${Math.round(fix.age)} s ago`, "quiet"] : [fix.status, STATUS[fix.status]]);
 const signed = (value) => (value === null ? "–" : `${value < -0.005 ? "−" : "+"}${Math.abs(value).toFixed(2)}`);
+const degrees = (angle) => Math.round((angle * 180) / Math.PI);
 
-// Rows are reused, so that one under a finger is still there when the finger lifts. A cell is text, or [text, class].
+export function timeOfDay(seconds) {
+  const moment = new Date(1000 * seconds), today = moment.toDateString() === new Date().toDateString();
+  return today ? moment.toLocaleTimeString() : moment.toLocaleString(undefined, { dateStyle: "short", timeStyle: "medium" });
+}
+
+// Unchanged text is left alone, so that it stays selected and is not read out again.
+export function write(node, text, grade) {
+  if (node.textContent !== text) node.textContent = text;
+  if (grade !== undefined && node.className !== grade) node.className = grade;
+}
+
+// A cell is text, or [text, class].
 function fill(table, rows) {
   const body = element(table).tBodies[0];
   while (body.rows.length > rows.length) body.deleteRow(-1);
   rows.forEach((cells, index) => {
     const row = body.rows[index] ?? body.insertRow();
-    cells.forEach((content, column) => {
-      const [text, grade = ""] = [content].flat(), cell = row.cells[column] ?? row.insertCell();
-      if (cell.textContent !== text) cell.textContent = cell.title = text;
-      cell.className = grade;
-    });
+    cells.forEach((content, column) => write(row.cells[column] ?? row.insertCell(), ...[content, ""].flat()));
   });
-  return [...body.rows];
+  const section = element(`${table}-section`);
+  if (section) section.hidden = !rows.length;
 }
 
-export function showTags({ tags, links, chosen }) {
-  const ids = [...tags.keys()].sort(order).slice(0, MOST_ROWS);
-  if (tags.has(chosen) && !ids.includes(chosen)) ids.unshift(chosen);
-  const rows = fill("tags", ids.map((id) => {
-    const { fix } = tags.get(id), digits = Math.max(Math.abs(fix.x), Math.abs(fix.y)) < 100 ? 2 : 1;
-    const status = fix.age > STALE ? [`${Math.round(fix.age)} s ago`, "quiet"] : [fix.status, STATUS[fix.status]];
-    return [id, fixed(fix.x, digits), fixed(fix.y, digits), fixed(fix.z), fixed(fix.x === null ? null : ellipse(fix).major), status];
-  }));
-  rows.forEach((row, index) => {
-    row.dataset.tag = ids[index];
-    row.classList.toggle("chosen", ids[index] === chosen);
-    row.style.setProperty("--colour", tags.get(ids[index]).colour);
-  });
-  element("tags").hidden = !tags.size;
-  element("no-tags").hidden = tags.size > 0;
-  element("more-tags").textContent = tags.size > ids.length ? `and ${tags.size - ids.length} more: choose one on the map` : "";
+export function showDetails({ tags, details, chosen, following }) {
+  element("details").hidden = !chosen;
+  element("follow").setAttribute("aria-pressed", following);
+  const tag = tags.get(chosen), { links = [], zones = [] } = details.get(chosen) ?? {}, lines = [];
+  write(element("chosen"), tag?.name ?? chosen);
+  if (tag) {
+    const { fix } = tag, place = [fix.floor && `floor ${fix.floor}`, zones.length && `in ${zones.join(", ")}`];
+    lines.push([statusOf(fix)[0], ...place, tag.name !== chosen && `id ${chosen}`].filter(Boolean).join(" · "));
+    if (fix.x !== null) lines.push(`x ${fixed(fix.x)}, y ${fixed(fix.y)}, z ${fixed(fix.z)}, ± ${fixed(ellipse(fix).major)} m`);
+    if (Number.isFinite(fix.yaw)) lines.push(`heading ${degrees(fix.yaw)}°${fix.yaw_sd ? ` ± ${degrees(2 * fix.yaw_sd)}°` : ""} from +x`);
+  }
+  write(element("facts"), lines.join("\n") || "Not heard.");
+  fill("links", links.map((link) => [link.anchor, fixed(link.range), [signed(link.misfit), linkGrade(link)], fixed(link.rx_power, 0)]));
+}
 
-  const shown = tags.size === 1 ? ids[0] : chosen;
-  element("links-section").hidden = !links.has(shown);
-  element("chosen").textContent = shown;
-  fill("links", (links.get(shown) ?? []).map((link) =>
-    [link.anchor, fixed(link.range), [signed(link.misfit), linkGrade(link)], fixed(link.rx_power, 0)]));
+export function showEvents(events) {
+  fill("events", events.map(({ name, event, zone, at }) => [`${name} ${VERBS[event]} ${zone}`.trim(), [timeOfDay(at), "quiet"]]));
+}
+
+function anchorAlerts({ anchors, uptime }) {
+  const troubled = new Map();
+  for (const { anchor, health } of anchors) {
+    if (health !== "ok" && (health !== "unheard" || uptime > GRACE)) troubled.set(health, [...troubled.get(health) ?? [], anchor]);
+  }
+  return [...troubled].map(([health, names]) => {
+    const more = names.length > MOST_NAMED ? ` and ${names.length - MOST_NAMED} more` : "";
+    return `${names.length > 1 ? "Anchors" : "Anchor"} ${names.slice(0, MOST_NAMED).join(", ")}${more}: ${health}`;
+  });
 }
 
 export function showStatus(status, fixRate) {
   const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
-  element("totals").textContent = `${count(status.tags, "tag")} · ${Math.round(fixRate).toLocaleString()} fixes/s`;
-  const troubled = (anchor) => Number(anchor.health !== "ok");
-  const anchors = status.anchors.length > MOST_ROWS ? [...status.anchors].sort((a, b) => troubled(b) - troubled(a)) : status.anchors;
-  fill("anchors", anchors.slice(0, MOST_ROWS).map(({ anchor, offset, rejected, health }) =>
-    [anchor, signed(offset), rejected === null ? "–" : `${Math.round(100 * rejected)}%`, [health, HEALTH[health]]]));
+  write(element("totals"), `${count(status.tags, "tag")} · ${Math.round(fixRate).toLocaleString()} fixes/s`);
+  const anchors = [...status.anchors].sort((a, b) => (b.health !== "ok") - (a.health !== "ok"));
+  fill("anchors", anchors.map(({ anchor, offset, rejected, health }) =>
+    [anchor, signed(offset), rejected === null ? "–" : `${Math.round(100 * rejected)}%`, [health, HEALTH[health] ?? "bad"]]));
+  fill("zones", Object.entries(status.zones).map(([zone, tags]) => [zone, tags.toLocaleString()]));
+  fill("losses", [status.skipped, status.dropped].flatMap(Object.entries).map(([reason, rows]) => [reason, rows.toLocaleString()]));
 
-  const problems = Object.entries(status.connections).filter(([, problem]) => problem).map((pair) => pair.join(": "));
-  element("findings").replaceChildren(...[...problems, ...status.findings].map((text) =>
-    Object.assign(document.createElement("li"), { textContent: text })));
-  const losses = [...Object.entries(status.skipped), ...Object.entries(status.dropped)];
-  element("losses-section").hidden = !losses.length;
-  fill("losses", losses.map(([reason, number]) => [reason, number.toLocaleString()]));
+  const box = element("alerts");
+  const alerts = [...anchorAlerts(status), ...Object.entries(status.problems).map((pair) => pair.join(": ")), ...status.findings];
+  while (box.children.length > alerts.length) box.lastChild.remove();
+  alerts.forEach((text, index) => write(box.children[index] ?? box.appendChild(document.createElement("p")), text));
+  box.hidden = !alerts.length;
 }
 
-export function showConnection(live) {
-  Object.assign(element("state"), { textContent: live ? "live" : "disconnected", className: `pill ${live ? "good" : "bad"}` });
+export function showConnection({ connection, past }) {
+  const live = connection === "live";
+  write(element("state"), live && past ? "history" : connection, `pill ${!live ? "bad" : past ? "fair" : "good"}`);
+  document.body.classList.toggle("stale", !live);
 }

@@ -1,0 +1,1 @@
+"""Positions, events and visits to zones, kept in SQLite."""
