@@ -207,3 +207,14 @@ def test_differences_are_screened_as_pairs():
 def test_small_differences_between_distant_anchors_are_not_taken_for_another_unit():
     ranges = differences([(step / 10, name, "A0", 0.5) for step in range(9) for name in ("A1", "A2", "A3")])
     assert screen(ranges, replace(ROOM, positions=20 * ROOM.positions))[1] is None
+
+
+def test_a_tracker_fed_a_round_a_call_from_one_buffer_has_the_same_summary():
+    ranges, _ = walk(30, site=ROOM)
+    ranges.range[2::4] += 0.2
+    together, singly, buffer = Tracker(ROOM, height=HEIGHT), Tracker(ROOM, height=HEIGHT), ranges.take(np.arange(4))
+    together.update(ranges)
+    for row in range(0, len(ranges), 4):
+        buffer.time[:], buffer.range[:] = ranges.time[row : row + 4], ranges.range[row : row + 4]
+        singly.update(buffer)
+    assert str(singly.summary()) == str(together.summary())

@@ -49,7 +49,7 @@ def test_a_misplaced_anchor_shows_in_the_anchors_health(serve, tmp_path):
     site.positions[2, 1] += 3
     write_anchors(tmp_path / "anchors.csv", site)
     service = serve("scenario:office", "--anchors", tmp_path / "anchors.csv", "--height", 1.2, "--speed", 80, "--loop")
-    status = until(lambda: (now := service.status())["anchors"][2]["health"] == "suspect" and now, 90)
+    status = until(lambda: (now := service.status())["anchors"][2]["health"] == "misplaced" and now, 90)
     assert any("A3" in finding for finding in status["findings"])
     service.said("note: .*A3")
 

@@ -1,6 +1,7 @@
 """Streams as real sites send them: late, oddly stamped, with failure codes, and from too many boards."""
 
 import json
+import re
 import resource
 import socket
 import time
@@ -27,12 +28,12 @@ def serve_room(serve, tmp_path):
 
 
 def play(service, ranges, arrival):
-    """Send the rows that arrive together as one datagram, at that time."""
+    """Send the rows that arrive together as one datagram, at that time. The tag `untimed` states no times."""
     service.port("udp")
     rows, start = np.array(json_rows(ranges), object), time.monotonic()
     for moment in np.unique(arrival):
         time.sleep(max(start + moment - time.monotonic(), 0))
-        service.send(b"\n".join(rows[arrival == moment]))
+        service.send(re.sub(rb'"time": [^,]*, (?="tag": "untimed")', b"", b"\n".join(rows[arrival == moment])))
 
 
 def fixes_of(folder, tag):
@@ -47,16 +48,19 @@ def test_late_ranges_are_used_and_a_wrong_stamp_costs_one_record(serve_room, tmp
         "late": (time_, time_ + 0.04 * late),
         "skewed": (time_ + 0.15 * late, time_),
         "future": (time_ + 3600 * (time_ == 2.5), time_),
+        "untimed": (time_, np.floor(time_) + 0.95),
         "stepped": (time_ - 3600 * after, time_),
     }
     parts = [replace(ranges, time=1.75e9 + stamps, tags=(tag,)) for tag, (stamps, _) in cases.items()]
     play(serve_room, Ranges.concatenate(parts), np.concatenate([arrival for _, arrival in cases.values()]))
     serve_room.stop()
-    assert (tmp_path / "ranges.csv").read_bytes().count(b"\n") == 1 + 4 * len(ranges)
+    assert (tmp_path / "ranges.csv").read_bytes().count(b"\n") == 1 + len(cases) * len(ranges)
     assert np.mean(fixes_of(tmp_path, "late").anchors == 4) > 0.8
     skewed = fixes_of(tmp_path, "skewed")
     assert len(skewed) > 85  # of 100: each pair of anchors has its own time
     assert np.mean(skewed.status == Status.OK) > 0.7
+    bursts = fixes_of(tmp_path, "untimed")
+    assert (len(bursts), np.median(np.diff(bursts.time))) == (50, pytest.approx(0.1, abs=0.02))
     for tag in "future", "stepped":
         expected = np.delete(np.arange(50) / 10, 25)
         np.testing.assert_allclose(fixes_of(tmp_path, tag).time - 1.75e9, expected, atol=0.01)

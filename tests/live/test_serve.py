@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from devices.boards import BOARDS, CORNERS, place
+from devices.boards import BOARDS, CORNERS, HEX_IDS, distances, place
 from live.harness import free_port, json_round, until
 from mcap.reader import make_reader
 
@@ -226,3 +226,14 @@ def test_tcp_from_a_makerfabs_tag_and_to_a_serial_server_that_restarts(serve, an
 def test_refusals_leave_no_file(refused, tmp_path, arguments, cause):
     assert cause in refused("serve", *arguments, cwd=tmp_path, input="POS,1.00,2.00,0.50,70\n")
     assert not list(tmp_path.iterdir())
+
+
+def test_home_made_lines_are_read_by_a_pattern(cli, anchors):
+    lines = "".join(
+        f"{a}: {round(1000 * m)}\n" for step in range(9) for a, m in zip(HEX_IDS, distances(step), strict=True)
+    )
+    options = "--pattern", "{anchor}: {range_mm}", "--rate", 10, "--height", 1, "--to", "stdout:jsonl"
+    served = cli("serve", "-", "--no-web", "--anchors", anchors, *options, input=lines).stdout.splitlines()
+    np.testing.assert_allclose(
+        [[json.loads(fix)[axis] for axis in "xyz"] for fix in served], [*map(place, range(9))], atol=0.25
+    )

@@ -2,15 +2,19 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import UNNAMED_TAG
 from firstpath.formats.devices.layout import Layout
 from firstpath.formats.devices.logs import FORMATS, dialect_named, why_no_ranges
+from firstpath.formats.devices.named import NamedLines
 from firstpath.formats.devices.parser import GARBLED, NO_ANSWER, NO_RANGES, Parser
 from firstpath.formats.devices.rounds import Round
 from firstpath.formats.devices.timeline import Timeline
+from firstpath.formats.options import Naming, NamingOptions
 from firstpath.live.addresses import Address
 from firstpath.live.ledger import Ledger
 from firstpath.site.schema import Serve
@@ -19,6 +23,10 @@ DECODING_OPTIONS = ("format", "rate", "units", "tag", "anchor")
 STORED_LOG_BYTES = 2048  # a stream that starts with so much at once is a saved log, not a board
 PER_METRE = {"m": 1.0, "cm": 100.0, "mm": 1000.0}
 PATIENCE = 10  # reads without a range, after which the user is told why
+
+
+def naming_options(options: Serve) -> NamingOptions:
+    return {"columns": ",".join(options.columns), "header": options.header, "pattern": options.pattern}
 
 
 @dataclass(frozen=True)
@@ -31,16 +39,28 @@ class Decoding:
     tag: str | None  # for records that name none
     anchor: str | None
     per_metre: float
+    named: Callable[[], Parser] | None  # makes the parser of lines whose values the user has named
 
     @classmethod
-    def of(cls, address: Address, options: Serve) -> "Decoding":
+    def of(cls, address: Address, options: Serve, anchors: tuple[str, ...]) -> "Decoding":
         format, rate = address.options.get("format", options.format), address.number("rate", options.rate, 1e-6, 1e6)
         parser = dialect_named(format or "jsonl")(rate)  # refuses a bad name or rate now, not at the first byte
         label = "standard input" if address.label == "-" else address.label
         if (units := address.options.get("units", options.units or "m")) not in PER_METRE:
             raise FirstpathError(f"{label}: units must be m, cm or mm")
         ids = address.options.get("tag"), address.options.get("anchor")
-        return cls(label, format and parser.name, rate, *ids, PER_METRE[units])
+        decoding = cls(label, format and parser.name, rate, *ids, PER_METRE[units], None)
+        if (naming := Naming.of(**naming_options(options))) == Naming() or "format" in address.options:
+            return decoding
+        named = partial(NamedLines, rate, naming, anchors, address.options.get("units", options.units))
+        return replace(decoding, format=named().name, per_metre=1.0, named=named)
+
+    def parsers(self) -> list[Parser]:
+        """A new one for each dialect that a sender may speak."""
+        if self.named:
+            return [self.named()]
+        dialects = [dialect_named(self.format)] if self.format else [d for d in FORMATS.values() if d.marks]
+        return [dialect(self.rate) for dialect in dialects]
 
 
 class Shared:
@@ -60,12 +80,10 @@ class Decoder:
         self._reads = 0
         self.parser: Parser | None = None
         self._candidates: list[Parser] = []
-        named = [dialect_named(decoding.format)] if decoding.format else []
-        for dialect in named or [dialect for dialect in FORMATS.values() if dialect.marks]:
-            parser = dialect(decoding.rate)
+        for parser in decoding.parsers():
             parser.own_tag, parser.own_anchor = decoding.tag or sender or UNNAMED_TAG, decoding.anchor
             parser.layout = shared.layout
-            parser.timeline = shared.timelines.setdefault((dialect.name, decoding.rate), parser.timeline)
+            parser.timeline = shared.timelines.setdefault((parser.name, decoding.rate), parser.timeline)
             parser.timeline.keeps_stated = True
             self._candidates.append(parser)
 

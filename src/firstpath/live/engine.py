@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -88,12 +89,12 @@ class Engine:
         if len(ranges):
             self._sample.append(ranges)
         if (taken := self._take_in(ranges)) is not None:
-            self._locate(self.tracker.gather(taken, now, whole))
+            self._locate(lambda: self.tracker.gather(taken, now, whole), len(taken))
 
     def play(self, ranges: Ranges) -> None:
         """Whole rounds whose times are already repaired."""
         if (taken := self._take_in(ranges)) is not None:
-            self._locate(self.tracker.admit(taken))
+            self._locate(lambda: self.tracker.admit(taken), len(taken))
 
     def _take_in(self, ranges: Ranges) -> Ranges | None:
         self._ledger.ranges += len(ranges)
@@ -118,8 +119,15 @@ class Engine:
         self._heard.update(dict.fromkeys(ranges.tags, time.monotonic()))
         return ranges
 
-    def _locate(self, ranges: Ranges) -> None:
-        if not len(ranges) or (fixes := self._track(ranges)) is None:
+    def _locate(self, prepare: Callable[[], Ranges], rows: int) -> None:
+        try:
+            if not len(ranges := prepare()):
+                return
+            rows = len(ranges)
+            fixes = self._track(ranges)
+        except Exception as error:  # even a fault of ours should cost these ranges, not the whole site's positions
+            self._ledger.say_once(f"note: some ranges could not be tracked: {error}", f"track {type(error)}")
+            self._ledger.skipped["range that the tracker refused"] += rows
             return
         batch, now = Batch(fixes), time.monotonic()
         self._ledger.fixes += len(batch)
@@ -129,20 +137,15 @@ class Engine:
             self.desk.add(fixes)
         self.scene.add(ranges, fixes, now)
 
-    def _track(self, ranges: Ranges) -> Fixes | None:
+    def _track(self, ranges: Ranges) -> Fixes:
         try:
-            try:
-                return self.tracker.track(ranges)
-            except FirstpathError as error:
-                if ranges.cir is None:
-                    raise
-                self._ledger.say_once(f"note: such CIRs are left out: {error}", "CIR")
-                self._ledger.skipped["CIR beside one that could not be used"] += len(ranges)
-                return self.tracker.track(replace(ranges, cir=None, first_path=None))
-        except Exception as error:  # even a fault of ours should cost these ranges, not the whole site's positions
-            self._ledger.say_once(f"note: some ranges could not be tracked: {error}", f"track {type(error)}")
-            self._ledger.skipped["range that the tracker refused"] += len(ranges)
-            return None
+            return self.tracker.track(ranges)
+        except FirstpathError as error:
+            if ranges.cir is None:
+                raise
+            self._ledger.say_once(f"note: such CIRs are left out: {error}", "CIR")
+            self._ledger.drop("CIRs that came with an unusable one", len(ranges))
+            return self.tracker.track(replace(ranges, cir=None, first_path=None))
 
     def check_units(self) -> None:
         """A log in another unit is refused. A stream goes on, since its next ranges may be right."""

@@ -54,7 +54,7 @@ def _load_replay(settings: Settings) -> Replay | None:
         if len(played) > 1:
             raise FirstpathError("a scenario plays alone, without other scenarios or files")
         return load_scenario(played[0])
-    return load_files([s.path for s in played], options.units, options.format, options.rate) if played else None
+    return load_files([s.path for s in played], options) if played else None
 
 
 def _listener(options: Serve) -> socket.socket:
@@ -112,7 +112,10 @@ async def _run(
         engine = Engine(premises, settings.expiry, ledger)
         intake, reloader = Intake(engine, ledger), Reloader(description, engine, ledger)
         live = [address for address in settings.sources if not is_replay(address)]
-        inlets = [Inlet(intake, Decoding.of(address, options)) for address in live]
+        inlets = [
+            Inlet(intake, Decoding.of(address, options, premises.site.anchors if premises.site else ()))
+            for address in live
+        ]
         warm_up(premises)
         sources = [_source(address, inlet, len(live) > 1) for address, inlet in zip(live, inlets, strict=True)]
         if replay:

@@ -10,9 +10,9 @@ from typing import Any
 
 from firstpath.live.engine import Engine
 from firstpath.live.ledger import Ledger
-from firstpath.pipeline.summary import BROKEN_SHARE, Summary
+from firstpath.pipeline.summary import Summary
 
-SILENT_AFTER = 10.0  # s
+SILENT_AFTER = 10.5  # s; a tag at rest may report only every 10 s
 HEALTH_WINDOW = 30.0  # s over which the share of rejected ranges is taken
 SUMMARY_SHARE = 0.02  # of the time in which a thread looks for misplaced anchors
 REMINDER = 60.0  # s between messages about dropped data
@@ -34,7 +34,9 @@ class Monitor:
             await asyncio.sleep(1.0)
             silent = time.monotonic() > max(self._engine.scene.last_heard, self._started) + self._silent_after
             unheard = silent and (self._engine.scene.site is not None or not self._ledger.ranges)
-            self._ledger.problem("ranges", f"no anchor has been heard for {self._silent_after:g} s" if unheard else "")
+            self._ledger.problem(
+                "ranges", f"no anchor has been heard for {math.floor(self._silent_after)} s" if unheard else ""
+            )
             await self._refresh()
 
     async def _refresh(self) -> None:
@@ -44,7 +46,12 @@ class Monitor:
         if moved or (now >= self._due and self._ledger.ranges > self._summarised):
             self._site = self._engine.scene.site
             self._summarised = self._ledger.ranges
-            summary = await asyncio.to_thread(self._engine.tracker.summary_job())
+            try:
+                summary = await asyncio.to_thread(self._engine.tracker.summary_job())
+            except Exception as error:  # a fit to odd ranges may fail, and positions matter more than findings
+                self._ledger.say_once(f"note: the anchors could not be judged: {error}", "summary")
+                summary = self._summaries[-1][1]
+            self._ledger.problem("the layout", summary.cause or "", quiet=True)  # it is told as a finding
             self._summaries.append((now, summary))
             if self._tracker is not self._engine.tracker:  # its counts begin again
                 self._tracker, self._summaries = self._engine.tracker, deque([(now, summary)] * 2)
@@ -77,17 +84,15 @@ class Monitor:
 
     def _anchors(self, summary: Summary) -> list[dict[str, Any]]:
         now, earlier = time.monotonic(), {anchor.anchor: anchor for anchor in self._summaries[0][1].anchors}
-        suspects = {name for suspect in summary.suspects for name in suspect.anchors}
         described, listed = [], set(self._site.anchors if self._site else ())
         for anchor in (anchor for anchor in summary.anchors if anchor.anchor in listed):
             count, rejected = anchor.ranges, anchor.ranges * anchor.rejected
             if (old := earlier.get(anchor.anchor)) and old.ranges < count:
                 count, rejected = count - old.ranges, rejected - old.ranges * old.rejected
             silent, share = self._engine.scene.silence(anchor.anchor, now), rejected / count if count else None
-            if silent is None or silent > self._silent_after:
-                health = "unheard" if silent is None else "silent"
-            else:
-                health = "suspect" if anchor.anchor in suspects else "noisy" if (share or 0) > BROKEN_SHARE else "ok"
+            health: str = anchor.verdict
+            if health in ("ok", "unheard") or (health != "failing" and silent and silent > self._silent_after):
+                health = "unheard" if silent is None else "silent" if silent > self._silent_after else "ok"
             offset = None if math.isnan(anchor.offset) else anchor.offset
             numbers = {"ranges": anchor.ranges, "offset": offset, "rejected": share, "silent": silent}
             described.append({"anchor": anchor.anchor, "health": health} | numbers)

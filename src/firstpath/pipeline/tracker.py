@@ -20,6 +20,7 @@ from firstpath.estimate.records import FIX, to_fixes
 from firstpath.formats.clock.sequencer import Sequencer
 from firstpath.formats.read import read_anchors, read_ranges
 from firstpath.models.load import ModelChoice, choose_model
+from firstpath.pipeline.backlog import Backlog
 from firstpath.pipeline.methods import Positioning, Tracking, start_method, usual_height
 from firstpath.pipeline.rounds import by_time, check_units, find_repeats, find_usable, is_plain, reindexed
 from firstpath.pipeline.summary import Monitor, Summary
@@ -35,7 +36,7 @@ class Tracker:
         self._height, self._side = usual_height(self._site, height), side
         self._layout, self._model = lay_out(self._site, side), choose_model(model)
         self._method = self._start(self._site, self._layout)
-        self._monitor, self._heard = Monitor(recent=True), 0
+        self._backlog, self._heard = Backlog(Monitor(recent=True)), 0
         self._roster, self._heights, self._sequencer = Roster(everyone=True), np.empty(0), Sequencer()
         self._skipped: Counter[str] = Counter()  # since the monitor was last told
         self._listed = self._site.anchors  # those of the site's anchors that have not been taken down
@@ -54,7 +55,7 @@ class Tracker:
         """
         if not isinstance(ranges, Ranges):
             recording = read_ranges(ranges)
-            self._monitor.skip(recording.skipped)
+            self._skipped += recording.skipped
             ranges = recording.ranges
         if self._heard < UNITS_CHECKED:
             check_units(self._reindexed(ranges), self._site)
@@ -65,6 +66,8 @@ class Tracker:
         """The usable rows, with this tracker's indices. If their times need no repair, `track` can take them."""
         given, ranges = ranges, self._reindexed(ranges)
         usable = find_usable(ranges, given, self._site, self._skipped)
+        if self._skipped:
+            self._pass_on_skipped()
         return ranges if usable is None else ranges.take(usable)
 
     def gather(self, ranges: Ranges, now: float = math.nan, whole: bool = True) -> Ranges:
@@ -83,7 +86,7 @@ class Tracker:
         return ready if repeated is None else ready.take(~repeated)
 
     def _pass_on_skipped(self) -> None:
-        self._monitor.skip(self._skipped)
+        self._backlog.flushed().skip(self._skipped)
         self._skipped = Counter()
 
     def _reindexed(self, ranges: Ranges) -> Ranges:
@@ -110,11 +113,12 @@ class Tracker:
         if not len(ranges):
             return to_fixes(np.empty(0, FIX), ranges.time, ranges.tag, self._roster.ids, self._layout.origin)
         estimate = self._method.estimate(ranges, self._heights, len(ranges))
-        self._monitor.add(ranges, estimate, self._site, self._heights)
+        self._backlog.add(ranges, estimate, self._site, self._heights)
         return estimate.fixes
 
     def forget(self, tags: Iterable[str]) -> None:
         """Drop these tags' state. A tag that is silent for a minute starts afresh even without this."""
+        self._backlog.flushed()
         indices = self._roster.forget(list(tags))
         for index in indices:
             self._method.forget(index)
@@ -130,6 +134,7 @@ class Tracker:
 
     def set_site(self, site: Site) -> None:
         """Go on with anchors that have been moved, added or taken down."""
+        self._backlog.flushed()
         # Tags' states know the anchors by index, so each keeps its own, even when it is gone.
         places = dict(zip((*self._site.anchors, *site.anchors), (*self._site.positions, *site.positions), strict=True))
         listed, site = site.anchors, replace(site, anchors=tuple(places), positions=np.array(list(places.values())))
@@ -148,4 +153,6 @@ class Tracker:
     def summary_job(self) -> Callable[[], Summary]:
         """The summary as of now, to be worked out on another thread while updates go on."""
         self._pass_on_skipped()
-        return partial(deepcopy(self._monitor).summary, self._site, self._layout, self._roster.ids)
+        if not self._site.anchors:  # as while `serve` waits for boards to report theirs
+            return partial(Summary, 0, Counter(), {}, (), (), ())
+        return partial(deepcopy(self._backlog.flushed()).summary, self._site, self._layout, self._roster.ids)

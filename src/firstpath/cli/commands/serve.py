@@ -40,6 +40,15 @@ def command(
     format: options.Format = None,
     rate: options.Rate = None,
     units: options.Units = None,
+    columns: Annotated[
+        list[str] | None, typer.Option("--columns", metavar="OURS=THEIRS,...", help="As range_cm=dist.")
+    ] = None,
+    header: Annotated[
+        str | None, typer.Option("--header", metavar="NAME,...", help="The columns of lines with no header.")
+    ] = None,
+    pattern: Annotated[
+        str | None, typer.Option("--pattern", metavar="TEXT", help="Home-made lines, as '{anchor}: {range_mm}'.")
+    ] = None,
     speed: Annotated[float | None, typer.Option("--speed", help="Pace of a replay; 0 is flat out [1].")] = None,
     loop: Annotated[bool, typer.Option("--loop", help="Replay over and over.")] = False,
     expire: Annotated[
@@ -80,6 +89,7 @@ def command(
         **{"record": record and str(record), "rotate": rotate, "keep": keep},
         **{"history": history and str(history), "retention": retention},
         **{"format": format, "rate": rate, "units": units, "speed": speed, "loop": loop or None, "expire": expire},
+        **{"columns": columns or None, "header": header, "pattern": pattern},
         **{"origin": origin, "bearing": bearing, "extent": extent},
         **{"listen": listen, "token": token, "no_web": no_web or None},
     }

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Ranges, Site
 from firstpath.formats.read import read_ranges
 from firstpath.live.addresses import Address
+from firstpath.live.decode import naming_options
 from firstpath.live.engine import Engine
 from firstpath.live.ledger import Ledger
 from firstpath.pipeline.rounds import prepare
+from firstpath.site.schema import Serve
 
 LARGEST_BATCH = 4096  # ranges, rounded up to whole rounds
 SHORTEST_PAUSE = 0.01  # s
@@ -58,9 +61,10 @@ def load_scenario(address: Address) -> Replay:
     return Replay(address.label, blocks, first.site, simulated=True, site_file=scenario_path(address.path))
 
 
-def load_files(paths: list[str], units: str | None, format: str | None, rate: float | None) -> Replay:
+def load_files(paths: list[str], options: Serve) -> Replay:
     """Several files play together, merged by time."""
-    recordings = [read_ranges(path, units=units, format=format, rate=rate) for path in paths]
+    reading: dict[str, Any] = {"units": options.units, "format": options.format, "rate": options.rate}
+    recordings = [read_ranges(path, **reading, **naming_options(options)) for path in paths]
     for one, other in combinations([recording.ranges for recording in recordings], 2):
         at_once = one.time.min() <= other.time.max() and other.time.min() <= one.time.max()
         if at_once and set(one.tags) & set(other.tags) and set(one.anchors) & set(other.anchors):

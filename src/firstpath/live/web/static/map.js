@@ -1,7 +1,7 @@
 // Drawing the map. Points go to pixels here, in doubles, since a canvas transform loses UTM-sized coordinates.
 
 export const STALE = 3; // s without a fix, after which a tag is dimmed
-export const HEALTH = { ok: "good", silent: "quiet", unheard: "quiet", noisy: "fair", suspect: "bad" };
+export const HEALTH = { ok: "good", silent: "quiet", unheard: "quiet", noisy: "fair" }; // any other is bad
 const CHI_95 = Math.sqrt(5.991); // deviations to the 95% ellipse
 const MOST_LABELS = 60;
 const LONGEST_LABEL = 24; // characters

@@ -76,7 +76,8 @@ export function showStatus(status, fixRate) {
   fill("losses", [status.skipped, status.dropped].flatMap(Object.entries).map(([reason, rows]) => [reason, rows.toLocaleString()]));
 
   const box = element("alerts");
-  const alerts = [...anchorAlerts(status), ...Object.entries(status.problems).map((pair) => pair.join(": ")), ...status.findings];
+  const problems = Object.entries(status.problems), findings = status.findings.filter((text) => !problems.flat().includes(text));
+  const alerts = [...anchorAlerts(status), ...problems.map((pair) => pair.join(": ")), ...findings];
   while (box.children.length > alerts.length) box.lastChild.remove();
   alerts.forEach((text, index) => write(box.children[index] ?? box.appendChild(document.createElement("p")), text));
   box.hidden = !alerts.length;
