@@ -190,3 +190,19 @@ def test_real_walks_place_the_anchors_within_15_cm(real_data, run, height):
     site = read_anchors((real_data / run).with_name("anchors.csv"))
     result = survey(real_data / f"{run}.ranges.csv", rough(site), height=height)
     assert shape_errors(result.site.positions, site.positions).mean() < 0.15
+
+
+@pytest.mark.parametrize("run", ["isas-walk/walk2", "isas-walk/walk1", "starloc-v3/loop-2d_s5", "iului-drone/spin"])
+def test_the_deviations_hold_on_small_real_walks_with_few_anchors(real_data, run):
+    site = read_anchors((real_data / run).with_name("anchors.csv"))
+    results = [survey(real_data / f"{run}.ranges.csv", rough(site, seed)) for seed in range(3)]
+    errors = np.array([shape_errors(result.site.positions, site.positions) for result in results])
+    stated = np.array([np.hypot(*result.deviations[:, :2].T) for result in results])
+    assert errors.mean() < 1.2 * stated.mean()
+    assert np.mean(errors < 1.73 * stated) >= 0.9
+
+
+def test_a_layout_of_another_size_than_the_rough_one_is_noted():
+    large = replace(SITE, positions=TRUE * [8, 8, 1])
+    notes = [survey(between(large.positions * [scale, scale, 1]), rough(large)).notes for scale in (1, 1.07)]
+    assert [any("7% larger" in note for note in found) for found in notes] == [False, True]

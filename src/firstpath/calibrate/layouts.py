@@ -6,14 +6,16 @@ from functools import partial
 import numpy as np
 
 from firstpath.calibrate import bundle
-from firstpath.calibrate.bias import OFFSET, parameters_at
+from firstpath.calibrate.bias import LEVEL, OFFSET, SCALE, SLOPE, USUAL_SLOPE, parameters_at
 from firstpath.calibrate.evidence import Evidence
 from firstpath.calibrate.positions import Fit, restart, trilaterate
-from firstpath.calibrate.shapes import align
+from firstpath.calibrate.shapes import align, shape_deviations
 from firstpath.calibrate.spots import Spots, weigh
 from firstpath.core.types import Array
 
 COMMON_OFFSET, ANCHOR_OFFSET = 0.2, 0.04  # m, deviations before any range
+# A walk cannot tell these from the layout, so they are not fitted, but their deviations widen the result's.
+UNSEEN = {SCALE: 0.005, LEVEL: 0.15, SLOPE: USUAL_SLOPE}
 UNPLACED = 30.0  # m, deviation of an anchor with no rough coordinates
 LEAST_NOISE = 0.05  # m
 COARSE_NOISE = 0.15  # m
@@ -49,22 +51,43 @@ class Problem:
         deviations[:-1, OFFSET], deviations[-1, OFFSET] = (0.0, 0.05) if coarse else (ANCHOR_OFFSET, COMMON_OFFSET)
         return means, deviations
 
-    def adjust(self, spots: Spots, parameters: Array, noise: float, coarse: bool = False, iterations: int = 60) -> Fit:
-        pairs = self.evidence.pairs
+    def adjust(self, spots: Spots, parameters: Array, noise: float, coarse: bool = False) -> Fit:
+        """A coarse fit searches, and takes a walk at its word. A fine one allows for errors that repeat.
+
+        Otherwise those errors would overrule the rough coordinates wherever a small walk determines little.
+        """
+        prior = self.prior(parameters, coarse)
+        return self._adjust(spots, parameters, prior, noise, *((1.0, 20) if coarse else (CELLS_ALIKE, 60)))
+
+    def _adjust(
+        self, spots: Spots, parameters: Array, prior: tuple[Array, Array], noise: float, alike: float, iterations: int
+    ) -> Fit:
+        pairs, sightings = self.evidence.pairs, spots.sightings.copy()
         extra = partial(pairs.equations, noise=noise) if len(pairs.range) else None
-        return bundle.adjust(
-            spots, parameters, self.prior(parameters, coarse), noise, 20 if coarse else iterations, extra
-        )
+        sightings["weight"] /= alike
+        fit = bundle.adjust(replace(spots, sightings=sightings), parameters, prior, noise, iterations, extra)
+        return replace(fit, spots=replace(fit.spots, sightings=spots.sightings))
 
     def covariance(self, fit: Fit, noise: float) -> Array:
         """Of the flattened parameters."""
-        sightings = fit.spots.sightings.copy()
-        sightings["weight"] /= CELLS_ALIKE
-        at = self.adjust(replace(fit.spots, sightings=sightings), fit.parameters, noise, iterations=0)
-        free = self.prior(fit.parameters)[1].ravel() > 0
+        means, deviations = self.prior(fit.parameters)
+        deviations[-1, list(UNSEEN)] = list(UNSEEN.values())
+        at = self._adjust(fit.spots, fit.parameters, (means, deviations), noise, CELLS_ALIKE, iterations=0)
+        free = deviations.ravel() > 0
         covariance = np.zeros((len(free), len(free)))
         covariance[np.ix_(free, free)] = np.linalg.inv(at.information)
         return covariance
+
+    def deviations(self, fit: Fit, noise: float, linked: Array) -> Array:
+        """(anchors, 3) m, of the layout's shape. `linked` flags the anchors that set its frame."""
+        covariance = self.covariance(fit, noise)
+        index, fixed = np.arange(len(linked))[:, None] * 4, self.evidence.fixed
+        across = (index + np.arange(2)).ravel()
+        flat = shape_deviations(fit.parameters[:-1, :2], covariance[np.ix_(across, across)], fixed, linked)
+        # Antenna patterns and walls mimic a shift that no residual shows, taken to be as large as what they do show.
+        unseen = max(noise, float(np.mean(np.minimum(fit.errors(), 1.0))) if len(fit.spots) else 0.0)
+        deviations = np.hypot(np.column_stack([flat, np.sqrt(covariance[index + 2, index + 2])]), unseen)
+        return deviations * (self.prior(fit.parameters)[1][:-1, :3] > 0)
 
     def cost(self, spots: Spots, parameters: Array, noise: float) -> float:
         """Of all the evidence, comparable between layouts."""

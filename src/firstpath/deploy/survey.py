@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from firstpath.calibrate import shapes
-from firstpath.calibrate.deviations import deviations_of
 from firstpath.calibrate.evidence import Evidence
 from firstpath.calibrate.layouts import AS_GOOD, Problem
 from firstpath.calibrate.spots import Spots, gather_spots
@@ -81,7 +80,7 @@ def survey(
             fit, noise = problem.refine(fit.spots, problem.start(fit.parameters[:-1, :2]))
     notes += height_notes(evidence, has_heights, bool(len(spots)), side)
     doubtful |= problem.rivals(fit, noise)[1] > -AS_GOOD
-    deviations = deviations_of(problem, fit, noise, shapes.largest_group(bounds[1]))
+    deviations = problem.deviations(fit, noise, shapes.largest_group(bounds[1]))
     return conclude(problem, fit, noise, deviations, doubtful, has_heights, notes)
 
 

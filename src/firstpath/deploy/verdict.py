@@ -18,6 +18,7 @@ from firstpath.estimate.layout import Side
 
 LOOSE = 0.35  # m; an anchor with a larger deviation is named
 UNDETERMINED = 1.0  # m; one with a larger deviation and no rough coordinates is left out
+OTHER_SIZE = 0.02  # share by which a radio's scale is rarely wrong
 POOR_FIT = 0.15  # m of scatter
 
 
@@ -89,6 +90,11 @@ def conclude(
         notes.append(
             f"the range between {first} and {second} is off by {residuals[pair]:+.2f} m and counted for little"
         )
+    if abs(excess := _size_excess(problem, fit, kept & evidence.placed)) > OTHER_SIZE:
+        notes.append(
+            f"the layout is {abs(excess):.0%} {'larger' if excess > 0 else 'smaller'} than the rough one, which the "
+            "deviations do not allow for if the radio's scale is at fault: check one long distance with a tape"
+        )
     if noise > POOR_FIT:
         notes.append("the ranges fit poorly: check the heights and any fixed anchors; walls in the way also do this")
     names = tuple(name for name, keep in zip(evidence.anchors, kept, strict=True) if keep)
@@ -96,6 +102,17 @@ def conclude(
     frame = _settle_frame(names, positions, deviations, evidence.given[kept], evidence.fixed[kept])
     site = Site(names, positions + evidence.origin, has_heights)
     return Survey(site, deviations, float(fit.parameters[-1, OFFSET]), noise, (frame, *notes), evidence.skipped)
+
+
+def _size_excess(problem: Problem, fit: Fit, which: Array) -> float:
+    """The share by which these anchors spread wider than their rough coordinates; 0 if those are too rough to tell."""
+    if which.sum() < 3:
+        return 0.0
+    found, given = (
+        np.linalg.norm(points - points.mean(axis=0))
+        for points in (fit.parameters[:-1][which, :2], problem.evidence.given[which, :2])
+    )
+    return float(found / given - 1) if given > 0 and abs(found - given) > 4 * problem.within else 0.0
 
 
 def _settle_frame(names: Sequence[str], positions: Array, deviations: Array, given: Array, fixed: Array) -> str:
