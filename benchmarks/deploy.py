@@ -14,9 +14,11 @@ from scipy.linalg import orthogonal_procrustes
 from scipy.spatial import KDTree
 
 from benchmarks.timing import Measurement, best_seconds, run_command
+from firstpath.calibrate.clocks import Synchroniser
 from firstpath.calibrate.diagnosis import Sample, diagnose
 from firstpath.core.errors import FirstpathError
-from firstpath.core.types import Array, Ranges, Site
+from firstpath.core.tracks import positions_at
+from firstpath.core.types import Array, Ranges, Site, index_ids
 from firstpath.deploy.plan import plan
 from firstpath.deploy.survey import survey
 from firstpath.formats.figures import image_bytes, new_figure
@@ -26,7 +28,7 @@ from firstpath.pipeline.locate import locate
 from firstpath.simulate.random_sites import random_scenario
 from firstpath.simulate.run import simulate
 
-Faults = Iterator[tuple[str, Site, tuple[int, ...]]]  # the kind, the site as listed, and the anchors at fault
+Faults = Iterator[tuple[str, Ranges, Site, tuple[int, ...]]]  # the right verdict, the input, and the anchors at fault
 
 REAL_WALKS = {
     "inrol-env1/filter": None,
@@ -39,6 +41,9 @@ REAL_WALKS = {
     "isas-walk/walk2": None,
     "hanyang-b3/los": 1.0,
     "ghent-industrial/train-a": 1.5,
+    "starloc-v3/loop-2d_s5": None,
+    "turku-platform/parallel2": None,
+    "cmu-plaza1/mow": 0.0,
 }
 
 
@@ -138,35 +143,54 @@ def _draw_survey(data: Path, path: Path, rng: np.random.Generator) -> None:
     path.write_bytes(image_bytes(figure))
 
 
-def _faults(site: Site, pairs: Iterable[tuple[int, int]], moves: Iterable[int], rng: np.random.Generator) -> Faults:
-    """The site as it is, with each of `moves` 1 m off in a random direction, and with each pair swapped."""
-    yield "untouched", site, ()
-    for index in moves:
-        yield "moved", _moved(site, np.arange(len(site.anchors)) == index, rng), (index,)
+def _faults(ranges: Ranges, site: Site, pairs: Iterable, singles: Iterable[int], rng: np.random.Generator) -> Faults:
+    """All as it is; each of `singles` 1 m off in any direction, or 1.5 m long for the last 30 s; each pair swapped."""
+    yield "untouched", ranges, site, ()
+    late, anchor = ranges.time > ranges.time.max() - 30, index_ids(ranges.anchors, site.anchors)[ranges.anchor]
+    for index in singles:
+        yield "misplaced", ranges, _moved(site, np.arange(len(site.anchors)) == index, rng), (index,)
+        yield "long", replace(ranges, range=ranges.range + 1.5 * (late & (anchor == index))), site, (index,)
     for pair in pairs:
         exchanged = site.positions.copy()
         exchanged[list(pair)] = exchanged[list(pair[::-1])]
-        yield "swapped", replace(site, positions=exchanged), pair
+        yield "swapped", ranges, replace(site, positions=exchanged), pair
 
 
-def _verdicts(ranges: object, height: object, faults: Faults) -> Iterator[str]:
-    for fault, listed, guilty in faults:
-        named = {one for s in locate(ranges, listed, height=height).summary.suspects for one in s.anchors}
-        right = named == {listed.anchors[index] for index in guilty}
-        yield f"{fault} {'right' if right else 'wrong' if named else 'missed'}"
+def _verdicts(height: object, faults: Faults) -> Iterator[str]:
+    for fault, ranges, listed, guilty in faults:
+        summary = locate(ranges, listed, height=height, causal=True).summary
+        blames = ("long", "short", "misplaced", "swapped")
+        named = {index: one.verdict for index, one in enumerate(summary.anchors) if one.verdict in blames}
+        if summary.cause or named.keys() != set(guilty):
+            yield f"{fault} {'put down to the site' if summary.cause else 'wrong' if named else 'missed'}"
+        else:
+            yield f"{fault} {'right' if set(named.values()) <= {fault} else 'misnamed'}"
 
 
 def _score_real(data: Path, rng: np.random.Generator) -> None:
     for name, height in REAL_WALKS.items():
-        path = data / f"{name}.ranges.csv"
-        site, ranges = read_anchors(path.with_name("anchors.csv")), read_ranges(path)
-        errors, stated = np.mean([_survey_errors(ranges, site, height, rng) for _ in range(5)], axis=2).T
-        options = [] if height is None else ["--height", height]
-        seconds, _ = run_command("survey", path, "--anchors", path.with_name("anchors.csv"), *options)
-        print(f"{name}: {errors.mean():.3f} m, worst {errors.max():.3f}, stated {stated.mean():.3f}, {seconds:.1f} s")
+        path = next(data.glob(f"{name}.ranges.*"))
+        site, ranges = read_anchors(path.with_name("anchors.csv")), read_ranges(path).ranges
+        errors, stated = np.transpose([_survey_errors(ranges, site, height, rng) for _ in range(5)], (1, 0, 2))
+        print(f"{name}: {errors.mean():.3f} m, stated {stated.mean():.3f}, {np.mean(errors < 1.73 * stated):.0%} held")
         anchors = range(len(site.anchors))
         pairs = rng.permutation(list(combinations(anchors, 2)))[:28].tolist()  # all those of 8 anchors
-        print("   ", sorted(Counter(_verdicts(ranges, height, _faults(site, pairs, [*anchors] * 2, rng))).items()))
+        print("   ", sorted(Counter(_verdicts(height, _faults(ranges, site, pairs, anchors, rng))).items()))
+
+
+def _score_clocks(data: Path) -> None:
+    """Differences from real raw stamps, using only what the anchors heard, beside those from interpolated clocks."""
+    folder = data / "ucla-lab"
+    site, truth = read_anchors(folder / "anchors.csv"), read_truth(folder / "ped01.truth.csv")
+    arrivals, clocks = read_ranges(folder / "ped01.arrivals.csv").arrivals, Synchroniser(site)
+    heard = arrivals.take(index_ids(arrivals.receivers, site.anchors)[arrivals.receiver] >= 0)
+    tracked = Ranges.concatenate([clocks.update(heard), clocks.flush()])
+    for name, ranges in ("tracked", tracked), ("interpolated", read_ranges(folder / "ped01.tdoa.csv").ranges):
+        tag = positions_at(truth, ranges.time, ranges.tag, ranges.tags)
+        ends = site.positions[index_ids(ranges.anchors, site.anchors)]
+        near, far = (np.linalg.norm(tag - ends[code], axis=1) for code in (ranges.anchor, ranges.reference))
+        errors = np.nanpercentile(np.abs(ranges.range - near + far), [50, 95, 99]).round(3)
+        print(f"clocks, {name}: {len(ranges):,} differences; 50, 95 and 99% within {errors} m")
 
 
 def _score_simulated(rng: np.random.Generator) -> None:
@@ -176,7 +200,7 @@ def _score_simulated(rng: np.random.Generator) -> None:
         levels = {tag: world.truth.position[world.truth.tag == code, 2] for code, tag in enumerate(world.truth.tags)}
         heights = {tag: float(np.median(z)) for tag, z in levels.items() if np.ptp(z) < 0.2} or None
         first, second = rng.choice(len(world.site.anchors), 2, replace=False)
-        verdicts.update(_verdicts(world.ranges, heights, _faults(world.site, [(first, second)], [first], rng)))
+        verdicts.update(_verdicts(heights, _faults(world.ranges, world.site, [(first, second)], [first], rng)))
         try:
             surveys[bool(world.ranges.nlos.mean() > 0.4)].append(_survey_errors(world.ranges, world.site, heights, rng))
         except FirstpathError:
@@ -191,6 +215,7 @@ def _score_simulated(rng: np.random.Generator) -> None:
 if __name__ == "__main__":
     if len(sys.argv) > 2:
         _draw_survey(Path(sys.argv[1]), Path(sys.argv[2], "survey.png"), np.random.default_rng(10))
+    _score_clocks(Path(sys.argv[1]))
     _score_plan(np.random.default_rng(11))
     _score_real(Path(sys.argv[1]), np.random.default_rng(12))
     _score_simulated(np.random.default_rng(13))
