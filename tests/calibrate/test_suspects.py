@@ -96,4 +96,5 @@ def test_no_anchor_is_accused_on_the_untouched_recordings(real_data):
     assert paths
     for path in paths:
         height = HEIGHTS.get(path.parent.name.split("-")[0])
-        assert locate(path, path.with_name("anchors.csv"), height=height).summary.suspects == (), path
+        summary = locate(path, path.with_name("anchors.csv"), height=height).summary
+        assert (summary.suspects, summary.cause) == ((), None), path

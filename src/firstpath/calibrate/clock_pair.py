@@ -12,16 +12,15 @@ and leave the offset alone. The drift is a random walk, whose intensity is learn
 import math
 
 import numpy as np
-from scipy.constants import speed_of_light
 
 from firstpath.core.algebra import Symmetric, Vector, compiled, dot, lean, plus, plus_outer, times
-from firstpath.core.ticks import TICKS_PER_SECOND, WRAP
+from firstpath.core.ticks import LIGHT, TICKS_PER_SECOND, WRAP
 from firstpath.core.types import Array
 
-TICK = speed_of_light / TICKS_PER_SECOND  # m
+TICK = LIGHT / TICKS_PER_SECOND  # m
 STAMP_NOISE = 0.045  # m; a DW1000's stamps scatter by about 0.15 ns
-TOLERANCE = 30e-6 * speed_of_light  # m/s; IEEE 802.15.4 allows each crystal 20 ppm
-FIRST_WANDER = 2 * (0.005e-6 * speed_of_light) ** 2  # m^2/s^3; two plain crystals, each 0.005 ppm in a second
+TOLERANCE = 30e-6 * LIGHT  # m/s; IEEE 802.15.4 allows each crystal 20 ppm
+FIRST_WANDER = 2 * (0.005e-6 * LIGHT) ** 2  # m^2/s^3; two plain crystals, each 0.005 ppm in a second
 MOST_WANDER = 1e4 * FIRST_WANDER
 LEARNING = 0.03  # the most by which the wander's logarithm moves for an innovation of one more variance
 ANY_EXCESS = 500.0  # m; boards with no antenna delay set read 154 m long

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from firstpath.core.compiling import cached_njit
+from firstpath.core.ticks import LIGHT
 from firstpath.core.types import Array
 
-TAP_METRES = 299_792_458 / 998.4e6  # the chip samples at 998.4 MHz
+TAP_METRES = LIGHT / 998.4e6  # the chip samples at 998.4 MHz
 PULSE_SIGMA = 0.95  # taps, of the Gaussian pulse after the matched filter
 CIR_TAPS = 296
 TAPS_BEFORE = 40  # in a reported CIR, ahead of the first path

@@ -1,10 +1,9 @@
 """Raw arrivals: what free-running clocks read when the tags' packets and the anchors' own arrive."""
 
 import numpy as np
-from scipy.constants import speed_of_light
 from scipy.spatial import KDTree
 
-from firstpath.core.ticks import TICKS_PER_SECOND, WRAP
+from firstpath.core.ticks import LIGHT, TICKS_PER_SECOND, WRAP
 from firstpath.core.types import Array, Arrivals, Ranges
 from firstpath.simulate.links import Polls, World
 from firstpath.simulate.scenario import SYNC_NEIGHBOURS, Scenario
@@ -66,7 +65,7 @@ class Stamper:
             logged.round(6),
             sender.astype(np.int32),
             receiver.astype(np.int32),
-            self._crystals.read(receiver, time, path / speed_of_light),
+            self._crystals.read(receiver, time, path / LIGHT),
             np.where(sender < self._anchors, self._crystals.read(sender, time, 0.0), np.nan),
             names,
             names,
