@@ -63,8 +63,8 @@ def find_stories(listed: Fit, has_heights: bool, brief: bool) -> tuple[list[Stor
 
 
 def stands_out(offset: Any, scatter: Any) -> Any:
-    """Whether offsets are large, also against the median size of the errors that they leave. Arrays, or numbers."""
-    return np.abs(offset) > LEAST_MOVE * np.maximum(scatter / GOOD_FIT, 1)
+    """Whether offsets are large and steady, given the median size of the errors that they leave. Arrays, or numbers."""
+    return (np.abs(offset) > LEAST_MOVE * np.maximum(scatter / GOOD_FIT, 1)) & (scatter < 3 * GOOD_FIT)
 
 
 def refit(spots: Spots, parameters: Array, anchor: int = -1, deviations: tuple[float, ...] = (0, 0, 0, 0)) -> Fit:
