@@ -1,13 +1,13 @@
 """The range that a layout predicts:
 
-range = reading(distance; scale, level) + common offset + anchor's offset + slope * steepness
+range = (1 + scale) distance + common offset + anchor's offset + slope * steepness
 
-`reading` is the tracker's. Steepness is the squared sine of the link's elevation.
+This is the tracker's reading, but for steepness, the squared sine of the link's elevation.
 """
 
 import numpy as np
 
-from firstpath.calibrate.errors import nearness, reading
+from firstpath.calibrate.errors import reading
 from firstpath.core.algebra import Vector, compiled, lean, plus, scaled, sight, vector
 from firstpath.core.types import Array
 
@@ -15,7 +15,7 @@ USUAL_SLOPE = 0.1  # m; upright antennas read about this much long straight abov
 
 # Parameters are (anchors + 1, 4): x, y, z and offset of each anchor, and a last row for what all share.
 OFFSET = 3
-SLOPE, SCALE, LEVEL = range(3)  # in the last row only
+SLOPE, SCALE = range(2)  # in the last row only
 
 
 def parameters_at(positions: Array) -> Array:
@@ -26,15 +26,14 @@ def parameters_at(positions: Array) -> Array:
 
 
 @lean(forceinline=False)
-def predict(position: Vector, anchor: int, parameters: Array) -> tuple[float, Vector, Vector]:
-    """The range from a position, its gradient with that position, and that with the slope, scale and level."""
+def predict(position: Vector, anchor: int, parameters: Array) -> tuple[float, Vector, tuple[float, float]]:
+    """The range from a position, its gradient with that position, and that with the slope and the scale."""
     own, shared = parameters[anchor], parameters[-1]
     distance, direction = sight(position, own)
-    read, rate = reading(distance, shared[SCALE], shared[LEVEL])
     turning = 2.0 * shared[SLOPE] * direction[2] / max(distance, 0.3)
-    gradient = plus(scaled(rate - turning * direction[2], direction), turning, (0.0, 0.0, 1.0))
-    predicted = read + shared[OFFSET] + own[OFFSET] + shared[SLOPE] * direction[2] ** 2
-    return predicted, gradient, (direction[2] ** 2, distance, nearness(distance))
+    gradient = plus(scaled(1.0 + shared[SCALE] - turning * direction[2], direction), turning, (0.0, 0.0, 1.0))
+    predicted = reading(distance, shared[SCALE], shared[OFFSET] + own[OFFSET]) + shared[SLOPE] * direction[2] ** 2
+    return predicted, gradient, (direction[2] ** 2, distance)
 
 
 @compiled
@@ -47,5 +46,5 @@ def predict_between(ends: Array, parameters: Array) -> tuple[Array, Array]:
         ranges[row] = predicted + first[OFFSET]
         for axis in range(3):
             gradients[row, axis], gradients[row, 4 + axis] = gradient[axis], -gradient[axis]
-            gradients[row, 8 + axis] = shared[axis]
+        gradients[row, 8], gradients[row, 9], gradients[row, 10] = shared[SLOPE], shared[SCALE], 0.0
     return ranges, gradients

@@ -38,8 +38,8 @@ def _reduce(
         for sighting in sightings[bounds[spot] : bounds[spot + 1]]:
             residual, row, shared = compare(sighting, position, parameters)
             precision, at = sighting["weight"] * error_precision(residual, noise, False), slots[sighting["anchor"]]
-            columns = (at[0], at[1], at[2], at[3], slots[-1, 0], slots[-1, 1], slots[-1, 2], slots[-1, 3])
-            values = (-row[0], -row[1], -row[2], 1.0, shared[0], shared[1], shared[2], 1.0)
+            columns = (at[0], at[1], at[2], at[3], slots[-1, 0], slots[-1, 1], slots[-1, 3])
+            values = (-row[0], -row[1], -row[2], 1.0, shared[0], shared[1], 1.0)
             row = free_part(row, heights[spot])
             own = plus_outer(own, precision, row)
             for i in range(len(columns)):

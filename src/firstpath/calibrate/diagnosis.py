@@ -48,6 +48,8 @@ def diagnose(site: Site, recent: Sample, whole: Sample | None = None) -> Diagnos
 
     It takes the whole run's many directions to tell a misplaced anchor from one that reads long.
     """
+    if not len(recent.ranges):
+        return Diagnosis()
     origin = np.append(site.positions[0, :2], 0.0)
     ever = _Examined() if whole is None else _examine(site, whole, origin, brief=False)
     usual = 0.0 if ever.cause or ever.best is None else ever.best.parameters[-1, OFFSET]  # few places show it poorly

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from firstpath.calibrate import bundle
-from firstpath.calibrate.bias import LEVEL, OFFSET, SCALE, SLOPE, USUAL_SLOPE, parameters_at
+from firstpath.calibrate.bias import OFFSET, SCALE, SLOPE, USUAL_SLOPE, parameters_at
 from firstpath.calibrate.evidence import Evidence
 from firstpath.calibrate.positions import Fit, restart, trilaterate
 from firstpath.calibrate.shapes import align, shape_deviations
@@ -15,7 +15,7 @@ from firstpath.core.types import Array
 
 COMMON_OFFSET, ANCHOR_OFFSET = 0.2, 0.04  # m, deviations before any range
 # A walk cannot tell these from the layout, so they are not fitted, but their deviations widen the result's.
-UNSEEN = {SCALE: 0.005, LEVEL: 0.15, SLOPE: USUAL_SLOPE}
+UNSEEN = {SCALE: 0.005, SLOPE: USUAL_SLOPE}
 UNPLACED = 30.0  # m, deviation of an anchor with no rough coordinates
 LEAST_NOISE = 0.05  # m
 COARSE_NOISE = 0.15  # m

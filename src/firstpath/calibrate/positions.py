@@ -30,7 +30,7 @@ HEAVY_TAILED, GAUSSIAN, GAUSSIAN_TDOA = range(3)
 
 
 @lean
-def compare(sighting: Array, position: Vector, parameters: Array) -> tuple[float, Vector, Vector]:
+def compare(sighting: Array, position: Vector, parameters: Array) -> tuple[float, Vector, tuple[float, float]]:
     """A range's residual, and the gradients of `predict`."""
     predicted, gradient, shared = predict(
         plus(position, 1.0, vector(sighting["lever"])), sighting["anchor"], parameters
