@@ -4,14 +4,17 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from firstpath.core.compiling import cached_njit
 from firstpath.core.types import Array
 
+Record = Any  # one element of a structured array, inside compiled code
 Vector = tuple[float, float, float]
 Symmetric = tuple[float, float, float, float, float, float]  # xx, xy, xz, yy, yz, zz
 
 # NaN marks unknown heights and lost fixes, so the flags that assume it away stay off.
-compiled: Any = partial(cached_njit, nogil=True, error_model="numpy", fastmath={"contract", "arcp", "nsz"})
+compiled: Any = partial(cached_njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, fastmath={"contract", "arcp", "nsz"})
 # For per-range loops that allocate nothing: counting references to their arrays would cost more than their work.
 lean: Any = partial(compiled, _nrt=False, forceinline=True)
 
@@ -81,3 +84,38 @@ def inverse(m: Symmetric) -> Symmetric:
 def free_part(a: Vector, height: float) -> Vector:
     """`a` without its z when the height is known."""
     return a[0], a[1], a[2] if math.isnan(height) else 0.0
+
+
+@lean
+def thinnest_axis(scatter: Symmetric, height: float) -> tuple[Vector, float]:
+    """The axis along which points of this covariance spread least, level if the height is known, and that spread."""
+    size = scatter[0] + scatter[3] + scatter[5] + 1e-9
+    pinned = plus_outer(scatter, 0.0 if math.isnan(height) else size, (0.0, 0.0, 1.0))
+    inverted = inverse(plus_diagonal(pinned, 1e-7 * size))
+    axis = free_part((0.37, 0.59, 0.71), height)
+    for _ in range(4):
+        axis = times(inverted, axis)
+    axis = scaled(1.0 / math.sqrt(dot(axis, axis)), axis)
+    return axis, math.sqrt(abs(dot(axis, times(scatter, axis))))
+
+
+@lean(inline="always")
+def descend(equations: Any, problem: Any, position: Vector, tolerance: float, steps: int) -> tuple[Vector, float]:
+    """Levenberg-Marquardt to the nearest minimum of a cost, and that cost. It ends on a step under `tolerance` m.
+
+    equations(problem, position) gives the cost, its negative gradient and the information.
+    """
+    cost, downhill, information = np.inf, (0.0, 0.0, 0.0), ZERO
+    trial, damping = position, 4e-6
+    for _ in range(steps):
+        found = equations(problem, trial)
+        if found[0] < cost:
+            position, (cost, downhill, information), damping = trial, found, damping / 4
+        else:
+            damping = max(10 * damping, 1e-3)
+        size = information[0] + information[3] + information[5] + 1e-12
+        step = times(inverse(plus_diagonal(information, damping * size)), downhill)
+        if not dot(step, step) > tolerance**2:
+            break
+        trial = plus(position, 1.0, step)
+    return position, cost

@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from typing import Any
 
-from numba import njit
+from numba import njit, types
 from numba.core import event
 
 _LOG = logging.getLogger("firstpath")
@@ -39,4 +39,14 @@ class _Notice(event.Listener):
 
 
 event.register("numba:compile", _Notice())
-cached_njit: Any = partial(njit, cache=_can_cache())
+_CACHE = _can_cache()
+
+
+def cached_njit(function: Any = None, **options: Any) -> Any:
+    """Compile once for each set of types. Left alone, Numba does so again for each constant that a caller passes."""
+    if function is None:
+        return partial(cached_njit, **options)
+    dispatcher = njit(function, cache=_CACHE, **options)
+    if template := getattr(dispatcher, "get_call_template", None):  # absent under NUMBA_DISABLE_JIT
+        dispatcher.get_call_template = lambda args, kws: template(tuple(map(types.unliteral, args)), kws)
+    return dispatcher

@@ -1,13 +1,9 @@
 """The record layouts that the compiled estimators read and write."""
 
-from typing import Any
-
 import numpy as np
 
-from firstpath.core.algebra import Symmetric, Vector, lean
+from firstpath.core.algebra import Record, Symmetric, Vector, lean
 from firstpath.core.types import Array, Fixes, Status
-
-Record = Any  # one element of a structured array, inside compiled code
 
 OK, POOR, AMBIGUOUS, COASTING, LOST = (int(status) for status in Status)
 NEEDED_ANCHORS = 3

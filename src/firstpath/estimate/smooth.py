@@ -1,102 +1,189 @@
-"""The smoother: a modified Bryson-Frazier pass back over the tracker's tape, which inverts no matrix."""
+"""The smoother: modified Bryson-Frazier passes back over one hypothesis's past on the tape, which invert no matrix.
+
+The future's news is an adjoint l and its information L, so that x = x + P l and P = P - P L P. Between passes the
+rows are linearised again at the smoothed positions, and the filter is replayed on them.
+"""
 
 import math
 
 import numpy as np
 
-from firstpath.core.algebra import compiled, dot, lean, vector
+from firstpath.core.algebra import Record, Vector, compiled, dot, lean, plus, vector
 from firstpath.core.types import Array
-from firstpath.estimate.kalman import scale_state, transform_motion
-from firstpath.estimate.lanes import add_scaled, inner, product
-from firstpath.estimate.records import LOST, Record
-from firstpath.estimate.state import COMMON, SHARED, SLOPE, STATES, VELOCITY
-from firstpath.estimate.track import keep_off_plane, position_covariance, report
+from firstpath.estimate.records import AMBIGUOUS, LOST, OK
+from firstpath.estimate.state import position_covariance, position_of
+from firstpath.estimate.status import report
+from firstpath.estimate.tape import BEGIN, CHART, FADE, MARK, MOVE, UPDATE, transpose
+from firstpath.statespace import kalman
+from firstpath.statespace.layout import POSITION, VELOCITY
+from firstpath.statespace.measurement import LINEAR, linearise
+from firstpath.statespace.plane import corrected_square, height_over, lift_for, lifted
 
-
-@lean
-def _undo_range(step: Record, pull: Array, information: Array, count: int, spare: Array) -> None:
-    """Add one range to what the future says of the state before it."""
-    scratch, shared = spare[0], spare[1]
-    if step.precision > 0.0:
-        indices = (0, 1, 2, COMMON, SLOPE, step.offset, step.offset + 1)
-        row = (step.direction[0], step.direction[1], step.direction[2], 1.0, step.nearness, 1.0, 1.0)
-        product(information, step.gain, count, scratch)
-        both = step.precision * (1.0 + step.precision * inner(scratch, step.gain, count))
-        news = step.pull - step.precision * inner(pull, step.gain, count)
-        # information += both h h' - precision (h s' + s h'), as h t' + t h' with t = both h / 2 - precision s.
-        add_scaled(scratch, -step.precision - 1.0, scratch, count)
-        for i in range(7):
-            scratch[indices[i]] += 0.5 * both * row[i]
-            pull[indices[i]] += news * row[i]
-        shared[:SHARED] = 0.0
-        for i in range(5):
-            shared[indices[i]] = row[i]
-        for i in range(7):
-            add_scaled(information[indices[i]], row[i], scratch, count)
-        for other in range(count):
-            add_scaled(information[other], scratch[other], shared, SHARED)
-            information[other, step.offset] += scratch[other]
-            information[other, step.offset + 1] += scratch[other]
-    scale_state(pull, information, step.offset + 1, count, step.kept)
-    if step.offset_kept < 1.0:
-        scale_state(pull, information, step.offset, count, step.offset_kept)
-
-
-@lean
-def _revise(
-    step: Record, pull: Array, information: Array, side: Record, tuning: Record, fix: Record, scratch: Array
-) -> None:
-    count, rows, reduced = step.states, step.covariance, scratch[1:]
-    for axis in range(3):
-        fix.position[axis] += inner(rows[axis], pull, count)
-        fix.velocity[axis] += inner(rows[VELOCITY + axis], pull, count)
-        product(information, rows[axis], count, scratch[0])
-        for other in range(axis, 3):
-            reduced[axis, other] = rows[axis, other] - inner(scratch[0], rows[other], count)
-        reduced[axis, axis] = max(reduced[axis, axis], 0.0)
-    keep_off_plane(fix.position, side)
-    mirror = vector(step.mirror)
-    if dot(mirror, mirror) == 0.0:  # otherwise the causal covariance, which spans both positions, stands
-        report(fix, vector(fix.position), vector(fix.velocity), position_covariance(reduced), step, tuning)
+_MOST_PASSES = 8
+_SETTLED = 0.003  # m RMS, by which linearising again would still change the predicted measurements
 
 
 @compiled
-def smooth_rounds(
-    rounds: Array,
-    edges: Array,
-    round_steps: Array,
-    range_steps: Array,
-    height: float,
-    sides: Array,
-    tuning: Array,
-    fixes: Array,
-) -> None:
-    """Revise one tag's causal FIX records with all that came after them on the tape.
+def lineage(tape: Record, last: int) -> tuple[Array, int]:
+    """A step and all before it, latest first, and the index of the hypothesis that they began with."""
+    order, count = np.empty(max(last + 1, 0), np.int32), 0
+    while last >= 0:
+        order[count], last, count = last, tape.steps[last].previous, count + 1
+    return order[:count], -1 - last
 
-    The tape's round r is fixes[rounds[r]], and has the range steps edges[r]:edges[r + 1].
+
+@lean
+def add_symmetric(matrix: Array, count: int, row: Record, other: Array) -> None:
+    """M += h t' + t h', for a row h."""
+    for i in range(row.count):
+        index, slope = row.index[i], row.slope[i]
+        kalman.add_scaled(matrix[index], slope, other, count)
+        for state in range(count):
+            matrix[state, index] += slope * other[state]
+
+
+@lean
+def _undo_update(row: Record, adjoint: Array, information: Array, count: int, full: bool, scratch: Array) -> None:
+    """l += h (e - g' l) / S, and L = A' L A + h h' / S with A = I - g h' / S."""
+    news = row.precision * (row.innovation - kalman.inner(adjoint, row.gain, count))
+    row.smoothed = news * row.variance
+    for i in range(row.count):
+        adjoint[row.index[i]] += news * row.slope[i]
+    if full:
+        kalman.multiply(row.gain, information, count, count, scratch)
+        both = row.precision * (1.0 + row.precision * kalman.inner(scratch, row.gain, count))
+        kalman.add_scaled(scratch, -row.precision - 1.0, scratch, count)
+        for i in range(row.count):
+            scratch[row.index[i]] += 0.5 * both * row.slope[i]
+        add_symmetric(information, count, row, scratch)
+
+
+@lean
+def _smoothed(mark: Record, first: int, adjoint: Array, count: int) -> Vector:
+    x, y, z = mark.mean[first], mark.mean[first + 1], mark.mean[first + 2]
+    rows = mark.covariance
+    x, y = x + kalman.inner(rows[first], adjoint, count), y + kalman.inner(rows[first + 1], adjoint, count)
+    return x, y, z + kalman.inner(rows[first + 2], adjoint, count)
+
+
+@lean
+def _position(mark: Record, adjoint: Array, count: int) -> Vector:
+    """Over a plane of anchors, the correction is one of the square: see `statespace.plane`."""
+    position = _smoothed(mark, POSITION, adjoint, count)
+    if not mark.sided:
+        return position
+    after = height_over(mark.plane, position)
+    square = corrected_square(height_over(mark.plane, vector(mark.guide)), mark.lift, after)
+    return plus(position, math.sqrt(max(square, 0.0)) - after, vector(mark.plane.normal))
+
+
+@lean
+def _revise(mark: Record, adjoint: Array, information: Array, count: int, settled: bool, scratch: Array) -> None:
+    reduced = scratch[1:]
+    for i in range(POSITION, POSITION + 3):
+        kalman.multiply(mark.covariance[i], information, count, count, scratch[0])
+        for j in range(i, POSITION + 3):
+            reduced[i, j] = mark.covariance[i, j] - kalman.inner(scratch[0], mark.covariance[j], count)
+        reduced[i, i] = max(reduced[i, i], 0.0)
+    cleared = settled and not mark.assumed
+    if cleared and mark.fix.status == AMBIGUOUS:
+        mark.fix.status = OK
+    position, velocity = _position(mark, adjoint, count), _smoothed(mark, VELOCITY, adjoint, count)
+    report(mark.fix, mark, position, velocity, position_covariance(reduced), 0.0 if cleared else 1.0)
+
+
+@lean(forceinline=False)
+def _walk_back(
+    tape: Record, order: Array, full: bool, charted: bool, settled: bool, adjoint: Array, information: Array, matrix: Array
+) -> float:
+    """One pass. It sets each mark's smoothed position, or if it is `full` the whole fix.
+
+    Returns the RMS of how far the spheres bend away between the guides and those positions, in m.
     """
-    pull, information, scratch = np.zeros(STATES), np.zeros((STATES, STATES)), np.zeros((4, STATES))
-    side = sides[int(math.isnan(height))]
-    for r in range(len(rounds) - 1, -1, -1):
-        step = round_steps[r]
-        count = step.states
-        if fixes[rounds[r]].status != LOST:
-            _revise(step, pull, information, side, tuning[0], fixes[rounds[r]], scratch)
-        for row in range(edges[r + 1] - 1, edges[r] - 1, -1):
-            if range_steps[row].offset >= 0:
-                _undo_range(range_steps[row], pull, information, count, scratch)
-        for row in range(edges[r], edges[r + 1]):
-            if range_steps[row].opened and range_steps[row].offset >= 0:
-                for index in (range_steps[row].offset, range_steps[row].offset + 1):
-                    scale_state(pull, information, index, count, 0.0)
-        if step.new:
-            pull[:], information[:] = 0.0, 0.0
-        elif step.restarted:
-            for index in range(6):
-                scale_state(pull, information, index, count, 0.0)
-        if step.calibration_kept < 1.0:
-            for index in (COMMON, SLOPE):
-                scale_state(pull, information, index, count, step.calibration_kept)
-        transform_motion(information, count, VELOCITY, 0, step.reach, step.damping)
-        for axis in range(3):
-            pull[VELOCITY + axis] = step.damping * pull[VELOCITY + axis] + step.reach * pull[axis]
+    adjoint[:], information[:] = 0.0, 0.0
+    moved, bends, rows = 0.0, 0.0, 1
+    for index in order:
+        step = tape.steps[index]
+        count = step.count
+        if step.kind == UPDATE:
+            row = tape.rows[step.at]
+            _undo_update(row, adjoint, information, count, full, tape.scratch[0])
+            if row.kind != LINEAR:
+                bends, rows = bends + min(0.5 * moved / max(row.distance, 0.3), 1.0) ** 2, rows + 1
+        elif step.kind == FADE:
+            kalman.fade(adjoint, information, count * full, step.at, step.kept, 0.0)
+        elif step.kind == MOVE or (step.kind == CHART and charted):
+            transpose(matrix, tape.motions[step.at].transposed)
+            kalman.transform_vector(adjoint, matrix, tape.scratch[0])
+            if full:
+                kalman.transform(information, count, matrix, tape.scratch)
+        elif step.kind == MARK:
+            mark = tape.marks[step.at]
+            settled = not mark.near and (settled or mark.fix.status == OK)
+            if not full:
+                position = _position(mark, adjoint, count)
+                mark.smoothed[0], mark.smoothed[1], mark.smoothed[2] = position
+                apart = plus(position, -1.0, vector(mark.guide))
+                moved = dot(apart, apart)
+            elif mark.fix.status != LOST:
+                _revise(mark, adjoint, information, count, settled, tape.scratch)
+        elif step.kind == BEGIN:
+            adjoint[:], information[:], settled = 0.0, 0.0, False
+    return math.sqrt(bends / rows)
+
+
+@lean(forceinline=False)
+def _replay(tape: Record, order: Array, mean: Array, covariance: Array, policy: Record, body: Record | None) -> None:
+    """Linearise the rows at the smoothed positions, and filter again."""
+    guide, lift = (0.0, 0.0, 0.0), (0.0, 0.0, 0.0)
+    for index in order:
+        step = tape.steps[index]
+        if step.kind == MARK:
+            mark = tape.marks[step.at]
+            guide = mark.guide[0], mark.guide[1], mark.guide[2] = vector(mark.smoothed)
+            height = height_over(mark.plane, guide)
+            mark.lift = lift_for(height, min(abs(mark.lift), 0.2))
+            lift = lifted(mark.plane, height, mark.lift)
+        elif step.kind == UPDATE and tape.rows[step.at].kind != LINEAR:
+            row = tape.rows[step.at]
+            linearise(row, guide, lift, body)
+            if policy.reweigh > 0:
+                row.variance = (1-policy.reweigh) * row.variance + policy.reweigh * (row.white + (policy.long_tail if row.smoothed > 0 else policy.short_tail) * row.smoothed**4 / (row.smoothed**2 + 4*row.white))
+    for i in range(len(order) - 1, -1, -1):
+        step = tape.steps[order[i]]
+        if step.kind == UPDATE:
+            kalman.update(mean, covariance, step.count, tape.rows[step.at])
+        elif step.kind == FADE:
+            kalman.fade(mean, covariance, step.count, step.at, step.kept, step.added)
+        elif step.kind == MOVE:
+            kalman.move(mean, covariance, step.count, tape.motions[step.at], tape.scratch)
+        elif step.kind == MARK:
+            mark = tape.marks[step.at]
+            kalman.copy_rows(mark.covariance, covariance, len(mark.mean), step.count)
+            for state in range(len(mark.mean)):
+                mark.mean[state] = mean[state]
+        elif step.kind == BEGIN:
+            mean[:], covariance[:] = 0.0, 0.0
+
+
+@compiled
+def smooth(tapes: Array, last: int, settled: bool, before: Array, policies: Array, until: int, fixes: Array) -> None:
+    """Write the fixes of the rounds up to `until` on the past of step `last`.
+
+    before[0] is the tag as the tape began. `settled` says that no rival outlived the tape.
+    """
+    tape = tapes[0]
+    order, root = lineage(tape, last)
+    start = before[0].hypotheses[root]
+    adjoint, information = np.empty_like(start.mean), np.empty_like(start.covariance)
+    matrix, passes = np.empty_like(tape.motions[0].transposed), 0
+    while passes < policies[0].passes and (
+        _walk_back(tape, order, False, passes == 0, settled, adjoint, information, matrix) > _SETTLED or passes < policies[0].least
+    ):
+        _replay(tape, order, start.mean.copy(), start.covariance.copy(), policies[0], None)
+        passes += 1
+    _walk_back(tape, order, True, passes == 0, settled, adjoint, information, matrix)
+    for index in order:
+        step = tape.steps[index]
+        if step.kind == MARK and tape.marks[step.at].round <= until:
+            fixes[tape.marks[step.at].round] = tape.marks[step.at].fix

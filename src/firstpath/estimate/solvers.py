@@ -6,6 +6,7 @@ import numpy as np
 
 from firstpath.core.algebra import (
     ZERO,
+    Record,
     Symmetric,
     Vector,
     compiled,
@@ -28,7 +29,6 @@ from firstpath.estimate.records import (
     OK,
     POOR,
     POOR_RESIDUAL,
-    Record,
     set_fix,
     set_lost,
 )

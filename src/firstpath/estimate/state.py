@@ -1,109 +1,168 @@
-"""One tag's tracker state, and the tape that the smoother reads back.
+"""What the tracker remembers of one tag or body: what it has heard, and its hypotheses."""
 
-The state vector holds position and velocity, two calibration terms that all of the tag's links share, and for
-each anchor heard lately a constant offset and a drifting error:
-
-    range = distance + common + slope * nearness(distance) + offset[anchor] + drift[anchor] + white noise
-"""
+import mmap
+from functools import cache
 
 import numpy as np
 
-from firstpath.core.algebra import lean
+from firstpath.core.algebra import Record, Symmetric, Vector, lean
+from firstpath.core.types import Array
+from firstpath.statespace.layout import POSITION, TAG, VELOCITY, Blocks
+from firstpath.statespace.lstm import FACTORS, MEMORY, PASSED
+from firstpath.statespace.noise import PUSHES
+from firstpath.statespace.plane import PLANE
 
-COMPONENTS = 3  # of the error mixtures that the tracker takes
-VELOCITY, COMMON, SLOPE, SHARED = 3, 6, 7, 8  # link i has its offset at SHARED + 2 i and its drift after that
-MAX_LINKS = 16
-STATES = SHARED + 2 * MAX_LINKS
+_CACHE_LINE = 64  # bytes
 
+# An antenna and an anchor that hear each other.
 LINK = np.dtype(
     [
-        ("anchor", "i8"),
-        ("time", "f8"),  # s, of its last range
-        ("interval", "f8"),  # s, usual time between its ranges
-        ("range", "f8"),  # m, the last one
-        ("mixture", "f8", (3, COMPONENTS)),  # that range's weights, means and deviations
-        ("centre", "f8"),  # m, the mixture's means weighted by precision
-        ("sharpness", "f8"),  # 1 / m^2, its mean precision
-        ("travelled", "f8"),  # m, the tag's odometer at that range
-        ("direction", "f8", 3),  # from the anchor, when its offset was last aged
-        ("ageing", "f8"),  # of its offset since then
-        ("noise", "f8"),  # m^2, white
-        ("surprise", "f8"),  # its last innovation, in deviations
-        ("lasting", "f8"),  # m, long-run mean of the error that no offset explains
-        ("misfit", "f8"),  # m, what the centre, the calibration and the position left of its last range
-        ("rejected", "?"),
+        ("position", "f8", 3),  # m, of the anchor
+        ("mount", "f8", 3),  # m, of the antenna on its body
+        ("time", "f8"),  # s, when last heard
+        ("range", "f8"),  # m, its last
+        ("anchor", "i4"),
+        ("antenna", "i4"),
+        ("serial", "i8"),  # changes when its place goes to another link
+    ]
+)
+
+# A link's latest range is at twice its index, and its latest difference after that.
+HEARD = np.dtype(
+    [
+        ("time", "f8"),  # s
+        ("interval", "f8"),  # s, the usual one between them
+        ("measured", "f8"),  # m
+        ("given_error", "f8"),  # m, from the ranges' own column
+        ("given_spread", "f8"),  # likewise, its deviation over the usual one
+        ("predicted_error", "f8"),  # m, with a site model's terms
+        ("spread", "f8"),
+        ("first_at", "f8"),  # m that the tag had travelled when this value first came
+        ("power", "f8"),  # dB, a running mean
+        ("gap", "f4"),  # these three are features of the powers, 0 if there are none
+        ("fading", "f4"),
+        ("strength", "f4"),
+        ("reference", "i4"),  # its link, or -1
+        ("row", "i8"),  # of the input
+        ("repeated", "?"),
+        ("modelled", "?"),  # it has a predicted error
     ],
     align=True,
 )
 
-TAG = np.dtype(
+# What one hypothesis makes of a link.
+LINK_BELIEF = np.dtype(
     [
-        ("covariance", "f8", (STATES, STATES)),
-        ("mean", "f8", STATES),
-        ("gain", "f8", STATES),  # scratch
-        ("links", LINK, MAX_LINKS),
-        ("link_count", "i8"),
-        ("time", "f8"),  # s, of the last round
-        ("checked", "f8"),  # s, when the position was last compared with a fresh search
-        ("supported", "f8"),  # s, when most links last agreed with it
-        ("undisputed", "f8"),  # s, when all did
-        ("challenged", "f8"),  # s, since when a better position has been known
-        ("unfaded", "f8"),  # s since the calibration last faded
+        ("memory", MEMORY),
+        ("serial", "i8"),
+        ("time", "f8"),  # s
         ("travelled", "f8"),  # m
-        ("agility", "f8", 2),  # m^2/s^3, horizontal and vertical acceleration density
-        ("push", "f8", 3),  # m/s, fading sum of the corrections to velocity
-        ("push_variance", "f8", 2),  # what that sum's square should be if the agility is right
-        ("mirror", "f8", 3),  # m, from the position to another that fits as well, times the root of its chance
-        ("begun", "?"),
-        ("located", "?"),
-        ("ambiguous", "?"),
-        ("adrift", "?"),  # after a gap, until a search has found the tag again
-        ("padding", "u1", 44),  # to whole cache lines, which the covariance's rows then start on
-    ],
-    align=True,
-)
-
-RANGE_STEP = np.dtype(
-    [
-        ("gain", "f8", STATES),  # covariance times the measurement row
-        ("direction", "f8", 3),
-        ("nearness", "f8"),
-        ("precision", "f8"),  # 1 / innovation variance; 0 for a range that was not used
-        ("pull", "f8"),  # innovation times precision
-        ("elapsed", "f8"),  # s since the link's last range
-        ("kept", "f8"),  # share of the link's drift that survived since its last range
-        ("offset_kept", "f8"),  # likewise, of its offset
-        ("offset", "i8"),  # index of the link's offset state; -1 when the range had no link
-        ("opened", "?"),  # the link's states were started afresh
-    ],
-    align=True,
-)
-
-ROUND_STEP = np.dtype(
-    [
-        ("covariance", "f8", (6, STATES)),  # of position and velocity with every state, after the round
-        ("mirror", "f8", 3),
-        ("unaveraged", "f8"),  # m^2, the least variance in x and y: errors behind walls last while the tag is still
-        ("unseen", "f8"),  # m^2 in height, that errors too small to show could cause
-        ("reach", "f8"),  # s; position += reach * velocity
-        ("damping", "f8"),  # velocity *= damping
-        ("calibration_kept", "f8"),  # share of the shared calibration that survived since the last round
-        ("states", "i4"),
-        ("new", "?"),  # nothing is owed to earlier rounds
-        ("restarted", "?"),  # position and velocity owe nothing to earlier rounds
-    ],
-    align=True,
+        ("white", "f8"),  # the plain policy's factor
+        ("surprise", "f8"),  # its last innovation, in deviations
+        ("noise", "f8"),  # m^2, its last white variance
+        ("lasting", "f8"),  # m, the long-run mean of its drift
+    ]
 )
 
 
-def aligned_zeros(count: int, dtype: np.dtype) -> np.ndarray:
-    """Zeroed records that start on a cache line."""
-    raw = np.zeros(count * dtype.itemsize + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + count * dtype.itemsize].view(dtype)
+def record_type(fields: list[tuple]) -> np.dtype:
+    """Padded to whole cache lines, so that the rows of the matrices that it starts with begin on one."""
+    size = np.dtype(fields, align=True).itemsize
+    return np.dtype([*fields, ("padding", "u1", -size % _CACHE_LINE + 8 * (size % _CACHE_LINE == 0) * 8)], align=True)
+
+
+@cache
+def tag_type(blocks: Blocks) -> np.dtype:
+    body = blocks is not TAG
+    hypothesis = record_type(
+        [
+            ("covariance", "f8", (blocks.states, blocks.states)),
+            ("mean", "f8", blocks.states),
+            ("memory", MEMORY),
+            ("links", LINK_BELIEF, blocks.links),
+            ("misfits", "f8", 2 * blocks.links),  # m, what position and shared calibration left of each HEARD
+            ("factors", "f8", FACTORS),  # the tag's, from the noise policy
+            ("pushes", PUSHES),  # since the policy last set those
+            ("lately", PUSHES),  # the plain policy's fading sum of them
+            ("message", "f4", PASSED),  # likewise, the sum of what the links' cells have passed on
+            ("messages", "i8"),
+            ("thought", "f8"),  # s, when that was
+            ("faded", "f8"),  # s, when the slowest states last faded
+            ("born", "f8"),  # s
+            ("corrected", "f8"),  # s, when it last took a round from a search
+            ("near_since", "f8"),  # s, since when it is too near the anchors' plane to tell the sides apart; or inf
+            ("rescale", "f8"),  # of the axis across that plane, not yet applied
+            ("travelled", "f8"),  # m
+            ("misfit", "f8"),  # m RMS, of the fresh measurements that agree with it
+            ("prior", "f8"),  # these three are costs: negative log probabilities
+            ("history", "f8"),
+            ("cost", "f8"),
+            ("step", "i4"),  # its last on the tape
+            ("ancestor", "i4"),  # that step when taping stopped
+            ("mark", "i4"),
+            ("floor", "i4"),
+            ("alive", "?"),
+            *(BODY_BELIEF if body else []),
+        ]
+    )
+    return record_type(
+        [
+            ("hypotheses", hypothesis, blocks.hypotheses),
+            ("links", LINK, blocks.links),
+            ("heard", HEARD, 2 * blocks.links),
+            ("round", "i8", 2 * blocks.links),  # the HEARD of the present round
+            ("fresh", "i8", 2 * blocks.links),  # those that are recent enough to support a fix
+            ("round_count", "i8"),
+            ("fresh_count", "i8"),
+            ("fresh_links", "i8"),
+            ("link_count", "i8"),
+            ("first_link", "i8"),
+            ("serial", "i8"),
+            ("leader", "i8"),
+            ("rivals", "i8"),
+            ("plane", PLANE),  # of the anchors heard lately, if they lie in one
+            ("height", "f8"),  # m, or NaN
+            ("time", "f8"),  # s, of the last round
+            ("planed", "f8"),  # s, when the plane was last fitted
+            ("checked", "f8"),  # s, when a search last looked for a better position
+            ("patience", "f8"),  # s until the next
+            ("doubt", "f8"),  # share of the recent time for which the leader failed the consistency test
+            ("doubt_time", "f8"),  # s that it is taken over
+            ("supported", "?"),  # enough anchors are fresh for a position
+            ("sided", "?"),  # it keeps above the plane
+            ("assumed", "?"),  # though nobody said so
+            ("begun", "?"),
+            ("located", "?"),
+            *(BODY_STATE if body else []),
+        ]
+    )
+
+
+BODY_BELIEF: list[tuple] = []
+BODY_STATE: list[tuple] = []
+
+
+def lazy_zeros(count: int, dtype: np.dtype) -> Array:
+    """Zeroed records that start on a page, and take memory only where they are written to."""
+    return np.frombuffer(mmap.mmap(-1, max(count, 1) * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)[:count]
 
 
 @lean
-def nearness(distance: float) -> float:
-    """The shape of the bias that receivers have with signal level: strong, near signals read short."""
-    return 0.5 - 3.0 / (3.0 + distance)
+def state_count(tag: Record) -> int:
+    return tag.first_link + 2 * tag.link_count
+
+
+@lean
+def position_of(mean: Array) -> Vector:
+    return mean[POSITION], mean[POSITION + 1], mean[POSITION + 2]
+
+
+@lean
+def velocity_of(mean: Array) -> Vector:
+    return mean[VELOCITY], mean[VELOCITY + 1], mean[VELOCITY + 2]
+
+
+@lean
+def position_covariance(matrix: Array) -> Symmetric:
+    x, y, z = POSITION, POSITION + 1, POSITION + 2
+    return matrix[x, x], matrix[x, y], matrix[x, z], matrix[y, y], matrix[y, z], matrix[z, z]

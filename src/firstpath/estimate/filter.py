@@ -1,0 +1,343 @@
+"""One hypothesis's Kalman filter: predict, linearise, ask the noise policy, update."""
+
+import math
+
+import numpy as np
+
+from firstpath.core.algebra import Record, Vector, dot, lean, plus, vector
+from firstpath.estimate.state import position_covariance, position_of, state_count, velocity_of
+from firstpath.estimate.tape import BEGIN, CHART, FADE, MOVE, THINK, TRAINING, UPDATE, note
+from firstpath.statespace import kalman, lstm
+from firstpath.statespace.features import describe_link, describe_tag, push_scales
+from firstpath.statespace.layout import COMMON, DRIFT, LEVEL, OFFSET, POSITION, REFERENCE, SCALE, VELOCITY
+from firstpath.statespace.measurement import DIFFERENCE, LINEAR, RANGE, enter, linearise
+from firstpath.statespace.motion import accelerate, acceleration_density, coast, restart, stand_still, turn
+from firstpath.statespace.noise import (
+    ACROSS,
+    ALONG,
+    CALIBRATION_TIME,
+    COMMON_NOISE,
+    DAMPING,
+    MOST_COMMON,
+    MOST_OFFSET,
+    MOST_SCALE,
+    SCALE_NOISE,
+    TURN,
+    VERTICAL,
+    WHITE,
+    adapt_motion,
+    adapt_white,
+    gauss_markov,
+    signed,
+    weigh,
+)
+from firstpath.statespace.plane import LEAST_LIFT, corrected_square, deviation_across, height_over, lift_for, lifted
+
+SPEED = 1.0  # m/s, assumed of a tag whose motion is not yet known
+MOST_TURN = 2.0  # rad/s
+_THINK_EVERY, _FADE_EVERY = 0.045, 5.0  # s, at least, between settings of the tag's factors and fades of slow states
+_UNKNOWN = 5.0**2  # m^2, of a position that only a search has found
+_FOUND = 0.05**2  # m^2, that innovations against such a position are judged by
+_FOUND_LIFT = 0.3  # m
+_LEEWAY = 0.3  # m, the most that the policy shifts a measurement
+
+
+@lean(forceinline=False)
+def fade(own: Record, count: int, tape: Record, index: int, kept: float, added: float) -> None:
+    kalman.fade(own.mean, own.covariance, count, index, kept, added)
+    step = note(tape, own, FADE, index, count)
+    step.kept, step.added = kept, added
+
+
+@lean
+def next_motion(tape: Record) -> Record:
+    motion = tape.motions[tape.motion_count]
+    stand_still(motion)
+    motion.elapsed = 0.0
+    return motion
+
+
+@lean(forceinline=False)
+def move(own: Record, count: int, tape: Record, kind: int) -> None:
+    """Apply the motion that `next_motion` gave."""
+    kalman.move(own.mean, own.covariance, count, tape.motions[tape.motion_count], tape.scratch)
+    note(tape, own, kind, tape.motion_count, count).thought = own.mark
+    tape.motion_count += 1
+
+
+@lean(forceinline=False)
+def update(own: Record, count: int, tape: Record) -> None:
+    """Apply the tape's next row."""
+    kalman.update(own.mean, own.covariance, count, tape.rows[tape.row_count])
+    note(tape, own, UPDATE, tape.row_count, count)
+    tape.row_count += 1
+
+
+@lean(forceinline=False)
+def begin(own: Record, tag: Record, policy: Record, tape: Record) -> None:
+    """Know nothing but the calibration's priors."""
+    own.covariance[:], own.mean[:] = 0.0, 0.0
+    own.alive, own.travelled, own.faded, own.prior, own.history, own.cost, own.mark = True, 0.0, tag.time, 0.0, 0.0, 0.0, -1
+    note(tape, own, BEGIN, 0, tag.first_link)
+    for index, deviation in ((COMMON, policy.common), (SCALE, policy.scale), (LEVEL, policy.level)):
+        fade(own, tag.first_link, tape, index, 0.0, deviation**2)
+
+
+@lean(forceinline=False)
+def start_at(own: Record, tag: Record, tape: Record, position: Vector) -> None:
+    """Forget the motion and the links, but not the calibration that they share."""
+    motion, spatial = next_motion(tape), math.isnan(tag.height)
+    for axis in range(3):
+        free = axis < 2 or spatial
+        restart(motion, POSITION + axis, position[axis], free * _UNKNOWN)
+        restart(motion, VELOCITY + axis, 0.0, free * (SPEED if axis < 2 else 0.3 * SPEED) ** 2)
+        own.pushes.sum[axis] = own.pushes.variance[axis] = own.lately.sum[axis] = own.lately.variance[axis] = 0.0
+    move(own, state_count(tag), tape, MOVE)
+    for index in range(len(own.links)):
+        own.links[index].serial = -1
+    own.factors[:], own.message[:], own.messages = 1.0, 0.0, 0
+    own.born, own.thought, own.near_since, own.rescale, own.history = tag.time, -np.inf, np.inf, 1.0, 0.0
+    lstm.forget(own.memory)
+
+
+@lean
+def calibration_noise(own: Record, policy: Record, motion: Record) -> None:
+    """The common offset and the scale wander, and the further the larger they are."""
+    for index, deviation, most, factor in (
+        (COMMON, policy.common, MOST_COMMON, COMMON_NOISE),
+        (SCALE, policy.scale, MOST_SCALE, SCALE_NOISE),
+    ):
+        kept, added = gauss_markov(motion.elapsed, CALIBRATION_TIME, deviation, own.mean[index], most)
+        motion.transposed[index, index], motion.noise[index, index] = kept, own.factors[factor] * added
+
+
+@lean(forceinline=False)
+def predict(own: Record, tag: Record, policy: Record, tape: Record, elapsed: float) -> None:
+    """Free motion."""
+    motion, factors, velocity = next_motion(tape), own.factors, velocity_of(own.mean)
+    motion.elapsed, (motion.velocity[0], motion.velocity[1], motion.velocity[2]) = elapsed, velocity
+    coast(motion, elapsed, policy.velocity_time / factors[DAMPING])
+    turn(motion, MOST_TURN * signed(factors[TURN]))
+    climb = math.isnan(tag.height) * policy.climb * factors[VERTICAL]
+    along, across = policy.acceleration * factors[ALONG], policy.acceleration * factors[ACROSS]
+    accelerate(motion, acceleration_density(velocity, along, across, climb))
+    calibration_noise(own, policy, motion)
+    move(own, state_count(tag), tape, MOVE)
+    own.travelled += elapsed * math.sqrt(dot(velocity, velocity))
+
+
+@lean(forceinline=False)
+def _fade_slow_states(own: Record, tag: Record, policy: Record, tape: Record) -> None:
+    elapsed, own.faded, count = tag.time - own.faded, tag.time, state_count(tag)
+    kept, added = gauss_markov(elapsed, CALIBRATION_TIME, policy.level, own.mean[LEVEL], MOST_OFFSET)
+    fade(own, count, tape, LEVEL, kept, added)
+    for index in range(tag.first_link + OFFSET, count, 2):
+        kept, added = gauss_markov(elapsed, policy.offset_time, policy.offset, own.mean[index], MOST_OFFSET)
+        fade(own, count, tape, index, kept, added)
+
+
+@lean
+def _open(own: Record, tag: Record, policy: Record, tape: Record, index: int) -> None:
+    link = own.links[index]
+    if link.serial != tag.links[index].serial:
+        link.serial, link.time, link.travelled = tag.links[index].serial, -np.inf, own.travelled
+        link.white, link.surprise = 1.0, 0.0
+        lstm.forget(link.memory)
+        for part, variance in ((OFFSET, policy.offset**2), (DRIFT, 0.0)):
+            fade(own, state_count(tag), tape, tag.first_link + 2 * index + part, 0.0, variance)
+
+
+@lean
+def _consult(
+    own: Record, tag: Record, policy: Record, tape: Record, heard: Record, role: int, against: Vector, found: bool
+) -> tuple[float, float, float]:
+    """Ask the policy about one of the row's links, and let its drift move on.
+
+    `against` is the innovation, its predicted variance and the leeway. Returns the white variance, the variance added
+    for an outlier, and the shift.
+    """
+    row, thought, count = tape.rows[tape.row_count], tape.thoughts[tape.thought_count], state_count(tag)
+    block = row.other if role < 0 else row.link
+    link, drift, seen = own.links[(block - tag.first_link) // 2], block + DRIFT, thought.seen
+    seen.innovation, seen.predicted, seen.leeway = against
+    seen.drift, seen.spread = own.mean[drift], heard.spread
+    seen.elapsed, seen.moved = tag.time - link.time, own.travelled - link.travelled
+    link.time, link.travelled = tag.time, own.travelled
+    if policy.learned:
+        now = thought.activations
+        variance = max(own.covariance[drift, drift], 0.0)
+        describe_link(seen, heard, row, own.mean[block + OFFSET], variance, role, found, now.inputs)
+        lstm.step(policy.link, link.memory, own.memory.hidden, now)
+        for i in range(len(seen.factors)):
+            seen.factors[i] = now.factors[i]
+        for i in range(lstm.PASSED):
+            own.message[i] += link.memory.hidden[i]
+        own.messages += 1
+    else:
+        for i in range(len(seen.factors)):
+            seen.factors[i] = 1.0
+        seen.factors[WHITE] = link.white
+    kept, added, link.noise, excess, shift = weigh(policy, seen)
+    if not policy.learned and not found:
+        adapt_white(link, seen.innovation, seen.predicted + link.noise, link.noise)
+    training = tape.purpose == TRAINING
+    if training:
+        thought.row, thought.role, thought.found = tape.row_count, role, found
+        for state in range(count):
+            thought.before[state] = own.covariance[drift, state]
+    fade(own, count, tape, drift, kept, added)
+    if training:
+        tape.steps[own.step].thought = tape.thought_count
+        tape.thought_count += 1
+    return link.noise, excess, shift
+
+
+@lean
+def _curvature(own: Record, row: Record) -> float:
+    """The variance, in m^2, that a sphere's bend adds to a range: (variance across it / distance)^2 / 2."""
+    xx, xy, _, yy, _, _ = position_covariance(own.covariance)
+    x, y = row.slope[0], row.slope[1]
+    return 0.5 * ((y * y * xx - 2.0 * x * y * xy + x * x * yy) / max(row.distance, 0.3)) ** 2
+
+
+@lean(forceinline=False)
+def _follow_square(own: Record, tag: Record, tape: Record, before: float, lift: float) -> None:
+    """Read the round's correction across the anchors' plane as one of the square: see `statespace.plane`."""
+    plane, normal, count = tag.plane, vector(tag.plane.normal), state_count(tag)
+    square = corrected_square(before, lift, height_over(plane, position_of(own.mean)))
+    if square < 0.0:  # no position has that, so the other states must take up the rest
+        row = tape.rows[tape.row_count]
+        row.kind, row.count, row.target = LINEAR, 0, plane.level + before - 0.5 * before**2 / lift
+        row.variance = deviation_across(plane, position_covariance(own.covariance)) ** 2 + 1e-9
+        for axis in range(3):
+            enter(row, POSITION + axis, normal[axis])
+        update(own, count, tape)
+    height = math.copysign(math.sqrt(max(square, 0.0)), lift)
+    short = height - height_over(plane, position_of(own.mean))
+    deviation = own.rescale * deviation_across(plane, position_covariance(own.covariance))
+    own.rescale *= abs(lift) / max(abs(height), math.sqrt(abs(lift) * deviation), LEAST_LIFT)
+    for axis in range(3):
+        own.mean[POSITION + axis] += short * normal[axis]
+    if abs(own.rescale - 1.0) > 0.02:
+        motion, stretch = next_motion(tape), own.rescale - 1.0
+        for i in range(3):
+            motion.input[POSITION + i] = -stretch * (height + plane.level) * normal[i]
+            for j in range(3):
+                motion.transposed[POSITION + i, POSITION + j] += stretch * normal[i] * normal[j]
+        move(own, count, tape, CHART)
+        own.rescale = 1.0
+
+
+@lean
+def bounce(own: Record, plane: Record) -> None:
+    """A tag that keeps to one side of the anchors' plane comes back from it, as its mirror image would."""
+    normal, depth = vector(plane.normal), height_over(plane, position_of(own.mean))
+    if depth < 0.0:
+        sinking = min(dot(normal, velocity_of(own.mean)), 0.0)
+        for axis in range(3):
+            own.mean[POSITION + axis] -= 2.0 * depth * normal[axis]
+            own.mean[VELOCITY + axis] -= 2.0 * sinking * normal[axis]
+
+
+@lean(forceinline=False)
+def correct(
+    own: Record, tag: Record, policy: Record, tape: Record, around: Vector, found: bool, body: Record | None
+) -> None:
+    """Use the round's measurements, linearised at `around`. If a search has `found` that position, they are judged by
+    it rather than by the prediction; and a hypothesis that has just started uses all that are fresh.
+    """
+    mean, covariance, count = own.mean, own.covariance, state_count(tag)
+    slots, total = (tag.fresh, tag.fresh_count) if own.thought == -np.inf else (tag.round, tag.round_count)
+    height = height_over(tag.plane, around)
+    lift = lift_for(height, _FOUND_LIFT if found else deviation_across(tag.plane, position_covariance(covariance)))
+    raised, first, reference, shared = lifted(tag.plane, height, lift), tape.row_count, -1, 0.0
+    velocity, variances = velocity_of(mean), _velocity_variances(covariance)
+    for i in range(total):
+        heard, index, row = tag.heard[slots[i]], slots[i] // 2, tape.rows[tape.row_count]
+        paired = heard.reference >= 0
+        _open(own, tag, policy, tape, index)
+        row.kind, row.link = DIFFERENCE if paired else RANGE, tag.first_link + 2 * index
+        row.value, row.scale, row.level = heard.measured - heard.predicted_error, mean[SCALE], mean[LEVEL]
+        row.anchor[0], row.anchor[1], row.anchor[2] = vector(tag.links[index].position)
+        new_reference = paired and (heard.reference != reference or heard.time < tag.time)
+        if paired:
+            _open(own, tag, policy, tape, heard.reference)
+            row.other, reference = tag.first_link + 2 * heard.reference, heard.reference
+            row.reference[0], row.reference[1], row.reference[2] = vector(tag.links[reference].position)
+            if new_reference:
+                fade(own, count, tape, REFERENCE, 0.0, 0.0)
+        linearise(row, around, raised, body)
+        innovation, blur = row.target - kalman.along(row, mean), (0.5 * SPEED * (tag.time - heard.time)) ** 2
+        if found:
+            predicted = _FOUND + blur
+            innovation += dot(vector(row.slope), plus(position_of(mean), -1.0, around))
+        else:
+            blur = _curvature(own, row)
+            predicted = max(kalman.project(covariance, count, row), 0.0) + blur
+        leeway = _LEEWAY if heard.modelled or heard.gap else min(2.0 * own.misfit, _LEEWAY)
+        white = excess = shift = 0.0
+        for role in range(-1 if new_reference else int(paired), 1 + paired, 2):
+            against = (-innovation if role < 0 else innovation), predicted, leeway
+            white, excess, shift = _consult(own, tag, policy, tape, heard, role, against, found)
+            if role < 0:
+                fade(own, count, tape, REFERENCE, 0.0, white + excess)
+                shared = shift
+        shift -= paired * shared
+        row.value, row.target, row.white = row.value - shift, row.target - shift, white + blur
+        row.variance, row.shift = row.white + excess, shift
+        update(own, count, tape)
+    for i in range(total):
+        row = tape.rows[first + i]
+        own.misfits[slots[i]] = row.target + row.shift - kalman.along(row, mean) + _link_error(own, row.link)
+        if row.kind == DIFFERENCE:
+            own.misfits[slots[i]] -= _link_error(own, row.other) + mean[REFERENCE]
+    if not found:
+        after = _velocity_variances(covariance)
+        for axis in range(3):
+            own.pushes.sum[axis] += mean[VELOCITY + axis] - velocity[axis]
+            own.pushes.variance[axis] += variances[axis] - after[axis]
+    if total and dot(vector(tag.plane.normal), vector(tag.plane.normal)) > 0.0:
+        _follow_square(own, tag, tape, height, lift)
+    if tag.time - own.faded > _FADE_EVERY:
+        _fade_slow_states(own, tag, policy, tape)
+
+
+@lean
+def _link_error(own: Record, block: int) -> float:
+    return own.mean[block + OFFSET] + own.mean[block + DRIFT]
+
+
+@lean
+def _velocity_variances(covariance: Record) -> Vector:
+    return covariance[VELOCITY, VELOCITY], covariance[VELOCITY + 1, VELOCITY + 1], covariance[VELOCITY + 2, VELOCITY + 2]
+
+
+@lean(forceinline=False)
+def think(own: Record, tag: Record, policy: Record, tape: Record, sensors: Vector) -> None:
+    """Let the policy set the tag's factors anew, if it is time to."""
+    elapsed = min(tag.time - own.thought, 10.0)
+    if elapsed < _THINK_EVERY:
+        return
+    if policy.learned:
+        thought = tape.thoughts[tape.thought_count]
+        now, summary = thought.activations, (float(tag.fresh_count), own.misfit, tag.time - own.born)
+        describe_tag(own.mean, own.covariance, own.pushes, elapsed, summary, sensors, now.inputs)
+        for i in range(lstm.PASSED):
+            own.message[i] /= max(own.messages, 1)
+        lstm.step(policy.tag, own.memory, own.message, now)
+        for i in range(lstm.FACTORS):
+            own.factors[i] = now.factors[i]
+        if tape.purpose == TRAINING:
+            thought.messages, (thought.scales[0], thought.scales[1]) = own.messages, push_scales(own.pushes)
+            thought.seen.elapsed = elapsed
+            for axis in range(3):
+                thought.before[POSITION + axis] = own.pushes.sum[axis]
+                thought.before[VELOCITY + axis] = own.mean[VELOCITY + axis]
+            note(tape, own, THINK, tape.thought_count, state_count(tag))
+            tape.thought_count += 1
+        own.message[:], own.messages = 0.0, 0
+    elif own.thought > -np.inf:
+        adapt_motion(policy, elapsed, own.pushes, own.lately, own.factors)
+    own.thought = tag.time
+    for axis in range(3):
+        own.pushes.sum[axis] = own.pushes.variance[axis] = 0.0

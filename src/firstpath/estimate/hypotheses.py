@@ -1,0 +1,217 @@
+"""Rival filters: when one starts, how they are weighed, and when one ends.
+
+A hypothesis's cost is its prior, plus the cost of its fresh misfits, plus a fading history of how much worse than the
+others' those were. Errors last, so the history grows with the time and distance that renew them, not with the rate.
+"""
+
+import math
+
+import numpy as np
+
+from firstpath.core.algebra import (
+    ZERO,
+    Record,
+    Vector,
+    dot,
+    free_part,
+    inverse,
+    lean,
+    plus,
+    plus_diagonal,
+    plus_outer,
+    thinnest_axis,
+    times,
+    vector,
+)
+from firstpath.estimate.filter import SPEED, move, next_motion
+from firstpath.estimate.intake import OLDEST
+from firstpath.estimate.layout import FLAT
+from firstpath.estimate.search import APART, find_modes
+from firstpath.estimate.state import position_covariance, position_of, state_count, velocity_of
+from firstpath.estimate.tape import MOVE
+from firstpath.statespace.errors import USUAL_ERROR, error_cost, reading
+from firstpath.statespace.layout import COMMON, LEVEL, POSITION, SCALE, VELOCITY
+from firstpath.statespace.plane import deviation_across, height_over
+
+JUMP_COST = 6.0  # that the track has been lost
+_UNLIKELY, _HOPELESS = 5.5, 30.0  # costs over the leader's, without and with the fresh misfits, that end a rival
+_TRIAL = 1.5  # s that a rival has to prove itself
+_MEMORY = 60.0  # s over which the history fades
+_NEAR = 2.5  # deviations from a plane, within which the tag may have crossed it
+_BOUNCE_COST, _BOUNCE_TIME = 3.0, 2.0  # that a tag turned back at the plane, and the s near it over which that fades
+_HEIGHT_HINT = 3.0  # m, deviation of a search's height from the last one, or from the anchors'
+_PLANE_EVERY = 1.0  # s
+
+
+@lean
+def _noise(tag: Record, heard: Record) -> float:
+    """The scale of a measurement's error in m, if the tag has moved since."""
+    return USUAL_ERROR * heard.spread * (1.4 if heard.reference >= 0 else 1.0)
+
+
+@lean(forceinline=False)
+def misfit_cost(own: Record, tag: Record, policy: Record) -> float:
+    """Of the fresh misfits and of the shared calibration, which a wrong position would lean on."""
+    cost = error_cost(own.mean[COMMON], 2.0 * policy.common, True) + error_cost(own.mean[SCALE], 0.02, True)
+    for i in range(tag.fresh_count):
+        heard = tag.heard[tag.fresh[i]]
+        cost += error_cost(own.misfits[tag.fresh[i]], _noise(tag, heard), heard.reference >= 0)
+    return cost
+
+
+@lean(forceinline=False)
+def search(own: Record, tag: Record, problem: Record, height: float, hinted: bool) -> None:
+    """Find the positions that the fresh measurements allow, with a hypothesis's calibration and perhaps its position."""
+    mean, problem.count, middle = own.mean, 0, 0.0
+    for paired in range(2):
+        problem.ranges = problem.count
+        for i in range(tag.fresh_count):
+            heard, one = tag.heard[tag.fresh[i]], problem.measurements[problem.count]
+            if tag.fresh[i] % 2 == paired:
+                problem.count, one.paired = problem.count + 1, paired
+                one.anchor[0], one.anchor[1], one.anchor[2] = vector(tag.links[tag.fresh[i] // 2].position)
+                one.reference[0], one.reference[1], one.reference[2] = vector(tag.links[max(heard.reference, 0)].position)
+                one.value = value = heard.measured - heard.predicted_error
+                if not paired:
+                    value = max(value - mean[COMMON], 0.0)
+                    read, slope = reading(value, mean[SCALE], mean[LEVEL])
+                    one.value += (value - read) / slope - mean[COMMON]
+                one.noise = math.hypot(_noise(tag, heard), 0.5 * SPEED * (tag.time - heard.time))
+                middle += one.anchor[2] / tag.fresh_count
+    problem.height, problem.offset_variance = height, own.covariance[COMMON, COMMON] + 1e-4
+    problem.hint[0], problem.hint[1], problem.hint[2] = position_of(mean)
+    if not math.isnan(height):
+        problem.hint[2] = height
+    elif not tag.located:
+        problem.hint[2] = middle
+    held = (0.0, 0.0, 0.0, 0.0, 0.0, _HEIGHT_HINT**-2 * math.isnan(height))
+    if hinted:
+        held = inverse(plus_diagonal(position_covariance(own.covariance), 1e-4))
+    for i in range(6):
+        problem.hint_information[i] = held[i]
+    problem.side.level = tag.plane.level * tag.sided
+    for axis in range(3):
+        problem.side.normal[axis] = tag.plane.normal[axis] * tag.sided
+    find_modes(problem, tag.plane)
+
+
+@lean
+def _is_at(own: Record, position: Vector, least: float) -> bool:
+    """Whether a position is within `least` m of a hypothesis, or within about its deviation."""
+    apart = plus(position, -1.0, position_of(own.mean))
+    return dot(apart, times(inverse(plus_diagonal(position_covariance(own.covariance), least**2)), apart)) < 1.0
+
+
+@lean
+def held_by(tag: Record, position: Vector) -> int:
+    """The index of a hypothesis that is at a position already, or -1."""
+    for index in range(len(tag.hypotheses)):
+        if tag.hypotheses[index].alive and _is_at(tag.hypotheses[index], position, APART):
+            return index
+    return -1
+
+
+@lean(forceinline=False)
+def branch(tag: Record, parent: int, prior: float) -> int:
+    """Copy a hypothesis, at an extra cost, over a dead one or else the worst. Returns its index, or -1."""
+    index, worst = -1, tag.hypotheses[parent].cost + prior
+    for other in range(len(tag.hypotheses)):
+        cost = tag.hypotheses[other].cost if tag.hypotheses[other].alive else np.inf
+        if cost > worst and other != parent and other != tag.leader:
+            index, worst = other, cost
+    if index >= 0:
+        tag.hypotheses[index] = tag.hypotheses[parent]
+        tag.hypotheses[index].prior += prior
+        tag.hypotheses[index].cost += prior
+        tag.rivals += 1
+    return index
+
+
+@lean(forceinline=False)
+def mirror(tag: Record, tape: Record, leaving: bool) -> None:
+    """A tag that comes near the anchors' plane may cross it unseen. As it moves off, or as the plane is `leaving`, its
+    mirror image becomes a rival.
+    """
+    plane, normal = tag.plane, vector(tag.plane.normal)
+    for index in range(len(tag.hypotheses)):
+        own = tag.hypotheses[index]
+        if not own.alive:
+            continue
+        height = height_over(plane, position_of(own.mean))
+        deviation, near = deviation_across(plane, position_covariance(own.covariance)), own.near_since < np.inf
+        if not leaving and abs(height) < (_NEAR + 0.5 * near) * deviation + 0.5 * APART * near:
+            own.near_since = min(own.near_since, tag.time)
+        elif near:
+            prior, own.near_since = _BOUNCE_COST * math.exp((own.near_since - tag.time) / _BOUNCE_TIME), np.inf
+            twin = held_by(tag, plus(position_of(own.mean), -2.0 * height, normal))
+            if twin >= 0:
+                other = tag.hypotheses[twin]
+                other.prior = min(other.prior, own.prior + own.history + prior - other.history)
+                continue
+            twin = branch(tag, index, prior)
+            if twin >= 0:
+                motion = next_motion(tape)
+                for i in range(3):
+                    motion.input[POSITION + i] = 2.0 * plane.level * normal[i]
+                    for j in range(3):
+                        motion.transposed[POSITION + i, POSITION + j] -= 2.0 * normal[i] * normal[j]
+                        motion.transposed[VELOCITY + i, VELOCITY + j] -= 2.0 * normal[i] * normal[j]
+                move(tag.hypotheses[twin], state_count(tag), tape, MOVE)
+
+
+@lean(forceinline=False)
+def fit_plane(tag: Record, side: Record, tape: Record) -> None:
+    """Take the site's plane if tags keep to one side of it, or else that of the anchors heard lately if they are flat."""
+    if tag.time - tag.planed < _PLANE_EVERY:
+        return
+    tag.planed, normal, level = tag.time, vector(side.normal), side.level
+    tag.sided, tag.assumed = dot(normal, normal) > 0.0, side.assumed
+    if not tag.sided:
+        count, centre, scatter = 0, (0.0, 0.0, 0.0), ZERO
+        for index in range(tag.link_count):
+            if tag.time - tag.links[index].time <= OLDEST:
+                count += 1
+                step = plus(vector(tag.links[index].position), -1.0, centre)
+                centre, scatter = plus(centre, 1.0 / count, step), plus_outer(scatter, 1.0 - 1.0 / count, step)
+        # Two anchors lie in many planes, of which the upright one matters: height changes little.
+        height = tag.height if count > 2 else 0.0
+        if not math.isnan(height):
+            scatter = scatter[0], scatter[1], 0.0, scatter[3], 0.0, 0.0
+        axis, thickness = thinnest_axis(scatter, height)
+        if scatter[0] + scatter[3] > APART**2 and thickness < FLAT * math.sqrt(count):
+            normal, level = free_part(axis, height), dot(axis, centre)
+        if tag.located and abs(dot(normal, vector(tag.plane.normal))) < 0.95:
+            mirror(tag, tape, True)
+    tag.plane.level, (tag.plane.normal[0], tag.plane.normal[1], tag.plane.normal[2]) = level, normal
+
+
+@lean(forceinline=False)
+def weigh_rivals(tag: Record, policy: Record, elapsed: float) -> None:
+    """Set the costs and the leader, and end rivals that have lost or that have come to say the same as a better one."""
+    leader, velocity = tag.hypotheses[tag.leader], velocity_of(tag.hypotheses[tag.leader].mean)
+    renewed = min(elapsed * (1.0 / policy.drift_time + math.sqrt(dot(velocity, velocity)) / policy.drift_length), 1.0)
+    usual, best, started = misfit_cost(leader, tag, policy), tag.leader, leader.born == tag.time
+    for index in range(len(tag.hypotheses)):
+        own = tag.hypotheses[index]
+        if own.alive:
+            excess = misfit_cost(own, tag, policy) - usual
+            own.history += renewed * min(max(excess, -JUMP_COST), JUMP_COST) - own.history * min(elapsed / _MEMORY, 1.0)
+            own.cost = own.prior + own.history + excess
+    for index in range(len(tag.hypotheses)):
+        own = tag.hypotheses[index]  # one round that fits elsewhere may be a glitch
+        if own.alive and own.cost < tag.hypotheses[best].cost and (started or own.born < tag.time):
+            best = index
+    tag.leader, tag.rivals, leader = best, 0, tag.hypotheses[best]
+    for index in range(len(tag.hypotheses)):
+        own = tag.hypotheses[index]
+        if not own.alive or index == best:
+            continue
+        behind = own.prior + own.history - leader.prior - leader.history
+        own.alive = not (behind > _UNLIKELY and tag.time - own.born > _TRIAL) and own.cost < leader.cost + _HOPELESS
+        for other in range(len(tag.hypotheses)):
+            better = tag.hypotheses[other]
+            if other != index and better.alive and (better.cost <= own.cost or other == best):
+                own.alive &= own.floor != better.floor or not _is_at(better, position_of(own.mean), 0.5 * APART)
+        tag.rivals += own.alive
+    if not tag.rivals:
+        leader.prior = leader.history = leader.cost = 0.0

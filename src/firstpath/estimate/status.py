@@ -1,0 +1,127 @@
+"""From hypotheses to a fix: the consistency test, the status, and the covariance that is reported."""
+
+import math
+
+import numpy as np
+
+from firstpath.core.algebra import ZERO, Record, Symmetric, Vector, dot, lean, plus, plus_diagonal, plus_outer, vector
+from firstpath.estimate.records import AMBIGUOUS, COASTING, LOST, NEEDED_ANCHORS, OK, POOR, set_fix, set_lost
+from firstpath.estimate.search import APART
+from firstpath.estimate.state import position_covariance, position_of, state_count, velocity_of
+from firstpath.estimate.tape import MARK, NOTHING, note
+from firstpath.statespace.kalman import copy_rows
+from firstpath.statespace.layout import COMMON, SCALE
+from firstpath.statespace.noise import FLOOR, MOST_COMMON, MOST_SCALE, WIDENING
+from firstpath.statespace.plane import deviation_across, height_over, lift_for
+
+_SHORT, _LONG = 0.3, 0.8  # m that a measurement may read, past twice its white noise, and still agree
+_DOUBT_TIME, _MOST_DOUBT = 10.0, 0.15  # s, and the share of them for which the test may have failed
+_RIVAL_CHANCE = 0.02  # from which a fix is ambiguous
+_LOST_ABOVE = 15.0  # m of horizontal deviation
+
+
+@lean
+def agrees(own: Record, tag: Record, slot: int) -> bool:
+    """Whether a measurement fits a hypothesis about as well as one through a wall would."""
+    misfit, noise = own.misfits[slot], own.links[slot // 2].noise
+    beyond = abs(misfit) - (_LONG if misfit > 0.0 or slot % 2 else _SHORT)
+    return beyond < 0.0 or beyond**2 < 4.0 * noise
+
+
+@lean(forceinline=False)
+def test(own: Record, tag: Record) -> tuple[int, bool]:
+    """How many fresh measurements agree with a hypothesis, and whether they are consistent with it: most of them do,
+    enough for a position, and no bias state has had to reach its bound. Also sets its misfit.
+    """
+    agreeing, squares = 0, 0.0
+    for i in range(tag.fresh_count):
+        if agrees(own, tag, tag.fresh[i]):
+            agreeing, squares = agreeing + 1, squares + own.misfits[tag.fresh[i]] ** 2
+    own.misfit = math.sqrt(squares / max(agreeing, 1))
+    enough = agreeing == tag.fresh_count or (agreeing >= NEEDED_ANCHORS and 2 * agreeing > tag.fresh_count)
+    return agreeing, enough and abs(own.mean[COMMON]) < 0.95 * MOST_COMMON and abs(own.mean[SCALE]) < 0.95 * MOST_SCALE
+
+
+@lean
+def add_doubt(tag: Record, consistent: bool, elapsed: float) -> None:
+    """Ranges that fit no layout still pass the test now and then, so its failures are remembered."""
+    if tag.supported:
+        elapsed = min(max(elapsed, 1e-3), 1.0)
+        tag.doubt_time = min(tag.doubt_time + elapsed, _DOUBT_TIME)
+        tag.doubt += ((not consistent) - tag.doubt) * elapsed / max(tag.doubt_time, 1.0)
+
+
+@lean
+def _rivalry(own: Record, tag: Record) -> tuple[Symmetric, bool]:
+    """sum p d d' over the other positions that the tag may be at, and whether those are likely enough to matter."""
+    spread, chance, position, normal = ZERO, 0.0, position_of(own.mean), vector(tag.plane.normal)
+    if tag.rivals:
+        total = 0.0
+        for index in range(len(tag.hypotheses)):
+            total += math.exp(min(own.cost - tag.hypotheses[index].cost, 50.0)) if tag.hypotheses[index].alive else 0.0
+        for index in range(len(tag.hypotheses)):
+            other = tag.hypotheses[index]
+            if other.alive:
+                weight, apart = math.exp(min(own.cost - other.cost, 50.0)) / total, plus(position_of(other.mean), -1.0, position)
+                spread = plus_outer(spread, weight, apart)
+                chance += weight * (dot(apart, apart) > (0.5 * APART) ** 2)
+    # Which side of a level plane tags are on is a good guess, but not which side of a wall.
+    if own.near_since < np.inf or (tag.assumed and abs(normal[2]) < 0.7):
+        spread = plus_outer(spread, 2.0 * height_over(tag.plane, position) ** 2, normal)
+    return spread, chance > _RIVAL_CHANCE or own.near_since < np.inf or tag.assumed
+
+
+@lean
+def report(fix: Record, mark: Record, position: Vector, velocity: Vector, covariance: Symmetric, rivalry: float) -> None:
+    """C = widening P + floor I + rivalry."""
+    a, r = mark.widening, mark.rivalry
+    xx, xy, xz, yy, yz, zz = covariance
+    wide = (a * xx + rivalry * r[0], a * xy + rivalry * r[1], xz, a * yy + rivalry * r[3], yz, a * zz + rivalry * r[5])
+    set_fix(fix, position, velocity, plus_diagonal(wide, mark.floor))
+    if zz == 0.0:
+        fix.covariance[3] = 0.0
+
+
+@lean(forceinline=False)
+def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: int) -> None:
+    """End a hypothesis's round with the fix that it would give, in the tape's next mark."""
+    mark, covariance = tape.marks[tape.mark_count], position_covariance(own.covariance)
+    fix, position, reach = mark.fix, position_of(own.mean), _LOST_ABOVE
+    fix.anchors, fix.status, mark.round = tag.fresh_links, LOST, number
+    for i in range(tag.fresh_count if covariance[0] + covariance[3] > reach**2 else 0):
+        reach = max(reach, 0.5 * tag.links[tag.fresh[i] // 2].range)
+    if not (tag.located and covariance[0] + covariance[3] < reach**2):
+        set_lost(fix)
+    else:
+        agreeing, consistent = test(own, tag)
+        rivalry, ambiguous = _rivalry(own, tag)
+        fix.anchors, fix.residual, noise, squares = tag.fresh_links - tag.fresh_count + agreeing, own.misfit, 0.0, 0.0
+        fix.anchors = max(fix.anchors, 0)
+        for i in range(tag.fresh_count):
+            noise, squares = noise + own.links[tag.fresh[i] // 2].noise, squares + own.misfits[tag.fresh[i]] ** 2
+        if not consistent:
+            fix.residual = math.sqrt(squares / max(tag.fresh_count, 1))
+        if not tag.supported:
+            fix.status = COASTING
+        elif not consistent or tag.doubt > _MOST_DOUBT:
+            fix.status = POOR
+        else:
+            fix.status = AMBIGUOUS if ambiguous else OK
+        # Errors that last do not average out. Boards with a large offset differ among themselves, too.
+        lasting = max(own.misfit**2 - noise / max(tag.fresh_count, 1), 0.0) + (policy.unlike * own.mean[COMMON]) ** 2
+        mark.floor = own.factors[FLOOR] * (policy.floor**2 + policy.unaveraged * lasting / max(agreeing, 1))
+        mark.widening = own.factors[WIDENING] * policy.widening
+        for i in range(6):
+            mark.rivalry[i] = rivalry[i]
+        report(fix, mark, position, velocity_of(own.mean), covariance, 1.0)
+    if tape.purpose != NOTHING:
+        copy_rows(mark.covariance, own.covariance, len(mark.mean), state_count(tag))
+        for state in range(len(mark.mean)):
+            mark.mean[state] = own.mean[state]
+        mark.plane.level, mark.sided, mark.assumed, mark.near = tag.plane.level, tag.sided, tag.assumed, own.near_since < np.inf
+        for axis in range(3):
+            mark.plane.normal[axis], mark.guide[axis] = tag.plane.normal[axis], position[axis]
+        mark.lift = lift_for(height_over(tag.plane, position), deviation_across(tag.plane, covariance))
+        own.mark = tape.mark_count
+        note(tape, own, MARK, tape.mark_count, state_count(tag))
+    tape.mark_count += 1

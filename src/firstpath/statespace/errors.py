@@ -1,0 +1,37 @@
+"""What a range's error looks like: the part that calibration explains, and the density of the rest."""
+
+import math
+
+from firstpath.core.algebra import lean
+
+USUAL_ERROR = 0.1  # m, the scale of the errors that calibration leaves, where no range model says otherwise
+SHORT_TAIL, LONG_TAIL = 3.0, 1.0  # degrees of freedom of ranges that read short and long
+_NEAR = 3.0  # m, within which a receiver's bias with signal level changes most
+
+
+@lean
+def nearness(distance: float) -> float:
+    """n(d) = 1/2 - 3 / (3 + d), the shape of receivers' bias with signal level: strong, near signals read short."""
+    return 0.5 - _NEAR / (_NEAR + distance)
+
+
+@lean
+def reading(distance: float, scale: float, level: float) -> tuple[float, float]:
+    """r(d) = (1 + scale) d + level n(d), and its slope: what a radio reads at a distance, before any offset."""
+    return (1.0 + scale) * distance + level * nearness(distance), 1.0 + scale + level * _NEAR / (_NEAR + distance) ** 2
+
+
+@lean
+def error_cost(residual: float, noise: float, two_sided: bool) -> float:
+    """c(e) = v/2 log(1 + e^2 / (v noise^2)), a Student's negative log density with v by the sign of e.
+
+    Obstacles only lengthen a range, but they push a difference either way: it is `two_sided`.
+    """
+    tail = LONG_TAIL if residual > 0 or two_sided else SHORT_TAIL
+    return 0.5 * tail * math.log1p(residual**2 / (tail * noise**2))
+
+
+@lean
+def error_precision(residual: float, noise: float, two_sided: bool) -> float:
+    """c'(e) / e, the residual's weight in reweighted least squares."""
+    return 1.0 / (noise**2 + residual**2 / (LONG_TAIL if residual > 0 or two_sided else SHORT_TAIL))
