@@ -63,9 +63,9 @@ class Block(NamedTuple):
 class Engine:
     """Takes ranges whose rounds are adjacent and in time order for each tag, indexed by the layout's anchors."""
 
-    def __init__(self, layout: Layout, policies: Array, threads: int = 1) -> None:
+    def __init__(self, layout: Layout, policies: Array, threads: int = 1, workers: "list[Worker] | None" = None) -> None:
         self.layout, self._threads, self._policies = layout, threads, policies
-        self._tags, self._workers = lazy_zeros(0, tag_type(TAG)), [Worker()]
+        self._tags, self._workers = lazy_zeros(0, tag_type(TAG)), [Worker()] if workers is None else workers
 
     def forget(self, tag: int) -> None:
         self._tags["begun"][tag : tag + 1] = False
@@ -135,12 +135,13 @@ class Worker:
     def track(self, block: Block, rounds: Array) -> None:
         track_rounds(rounds, self.tapes, 1.0, *block)
 
-    def start_taping(self, tag: Array, purpose: int) -> Array:
-        """Returns a copy of the (1,) tag as the tape finds it."""
-        self.tapes[["row_count", "motion_count", "mark_count", "thought_count", "step_count", "purpose"]] = (0,) * 5 + (purpose,)
-        hypotheses = tag["hypotheses"][0]
-        hypotheses["step"], hypotheses["mark"] = -1 - np.arange(len(hypotheses)), -1
-        return tag.view(np.uint8).copy().view(tag.dtype)
+    def start_taping(self, tags: Array, purpose: int) -> None:
+        self.tapes[["row_count", "motion_count", "mark_count", "thought_count", "step_count"]] = 0
+        hypotheses, self.tapes["purpose"] = tags["hypotheses"], purpose
+        hypotheses["step"], hypotheses["mark"] = -1 - np.arange(hypotheses.shape[1]), -1
+
+    def stop_taping(self) -> None:
+        self.tapes["purpose"] = NOTHING
 
     def smooth(self, block: Block, code: int, rounds: Array, revised_before: int) -> None:
         """Smooth those of one tag's rounds that come before an index, in overlapping windows."""
@@ -148,14 +149,15 @@ class Worker:
         hypotheses = tag["hypotheses"][0]
         start, stop, explored = 0, int(np.searchsorted(rounds, revised_before)), 0
         while start < stop:
-            before = self.start_taping(tag, SMOOTHING)
+            self.start_taping(tag, SMOOTHING)
+            before = tag.view(np.uint8).copy().view(tag.dtype)
             end = min(_window_end(time, start, WINDOW_SECONDS), stop)
             end = start + track_rounds(rounds[start:end], self.tapes, WINDOW_SHARE, *block)
             kept, ahead, taken = tag.view(np.uint8).copy(), end, hypotheses["step"].copy()
             if end < len(rounds):
                 ahead += track_rounds(rounds[end : _window_end(time, end, AHEAD_SECONDS)], self.tapes, AHEAD_SHARE, *block)
             hypotheses["ancestor"] = hypotheses["step"]
-            self.tapes["purpose"] = NOTHING
+            self.stop_taping()
             if tag["rivals"][0] and explored <= ahead < len(rounds):  # go on, off the tape, until the data decide
                 scout, explored = Worker(), ahead
                 while tag["rivals"][0] and explored < len(rounds):

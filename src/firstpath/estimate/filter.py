@@ -11,7 +11,7 @@ from firstpath.statespace import kalman, lstm
 from firstpath.statespace.features import describe_link, describe_tag, push_scales
 from firstpath.statespace.layout import COMMON, DRIFT, LEVEL, OFFSET, POSITION, REFERENCE, SCALE, VELOCITY
 from firstpath.statespace.measurement import DIFFERENCE, LINEAR, RANGE, enter, linearise
-from firstpath.statespace.motion import accelerate, acceleration_density, coast, restart, stand_still, turn
+from firstpath.statespace.motion import accelerate, coast, restart, stand_still, turn
 from firstpath.statespace.noise import (
     ACROSS,
     ALONG,
@@ -34,7 +34,6 @@ from firstpath.statespace.noise import (
 from firstpath.statespace.plane import LEAST_LIFT, corrected_square, deviation_across, height_over, lift_for, lifted
 
 SPEED = 1.0  # m/s, assumed of a tag whose motion is not yet known
-MOST_TURN = 2.0  # rad/s
 _THINK_EVERY, _FADE_EVERY = 0.045, 5.0  # s, at least, between settings of the tag's factors and fades of slow states
 _UNKNOWN = 5.0**2  # m^2, of a position that only a search has found
 _FOUND = 0.05**2  # m^2, that innovations against such a position are judged by
@@ -53,7 +52,7 @@ def fade(own: Record, count: int, tape: Record, index: int, kept: float, added: 
 def next_motion(tape: Record) -> Record:
     motion = tape.motions[tape.motion_count]
     stand_still(motion)
-    motion.elapsed = 0.0
+    motion.elapsed, motion.driven = 0.0, False
     return motion
 
 
@@ -92,6 +91,7 @@ def start_at(own: Record, tag: Record, tape: Record, position: Vector) -> None:
         restart(motion, POSITION + axis, position[axis], free * _UNKNOWN)
         restart(motion, VELOCITY + axis, 0.0, free * (SPEED if axis < 2 else 0.3 * SPEED) ** 2)
         own.pushes.sum[axis] = own.pushes.variance[axis] = own.lately.sum[axis] = own.lately.variance[axis] = 0.0
+    motion.elapsed = -1.0
     move(own, state_count(tag), tape, MOVE)
     for index in range(len(own.links)):
         own.links[index].serial = -1
@@ -117,10 +117,10 @@ def predict(own: Record, tag: Record, policy: Record, tape: Record, elapsed: flo
     motion, factors, velocity = next_motion(tape), own.factors, velocity_of(own.mean)
     motion.elapsed, (motion.velocity[0], motion.velocity[1], motion.velocity[2]) = elapsed, velocity
     coast(motion, elapsed, policy.velocity_time / factors[DAMPING])
-    turn(motion, MOST_TURN * signed(factors[TURN]))
+    turn(motion, signed(factors[TURN]))
     climb = math.isnan(tag.height) * policy.climb * factors[VERTICAL]
     along, across = policy.acceleration * factors[ALONG], policy.acceleration * factors[ACROSS]
-    accelerate(motion, acceleration_density(velocity, along, across, climb))
+    accelerate(motion, along, across, climb)
     calibration_noise(own, policy, motion)
     move(own, state_count(tag), tape, MOVE)
     own.travelled += elapsed * math.sqrt(dot(velocity, velocity))
@@ -201,21 +201,21 @@ def _curvature(own: Record, row: Record) -> float:
 
 
 @lean(forceinline=False)
-def _follow_square(own: Record, tag: Record, tape: Record, before: float, lift: float) -> None:
+def _follow_square(own: Record, tag: Record, policy: Record, tape: Record, before: float, lift: float) -> None:
     """Read the round's correction across the anchors' plane as one of the square: see `statespace.plane`."""
     plane, normal, count = tag.plane, vector(tag.plane.normal), state_count(tag)
     square = corrected_square(before, lift, height_over(plane, position_of(own.mean)))
     if square < 0.0:  # no position has that, so the other states must take up the rest
         row = tape.rows[tape.row_count]
         row.kind, row.count, row.target = LINEAR, 0, plane.level + before - 0.5 * before**2 / lift
-        row.variance = deviation_across(plane, position_covariance(own.covariance)) ** 2 + 1e-9
+        row.variance = policy.x0 * deviation_across(plane, position_covariance(own.covariance)) ** 2 + 1e-9
         for axis in range(3):
             enter(row, POSITION + axis, normal[axis])
         update(own, count, tape)
     height = math.copysign(math.sqrt(max(square, 0.0)), lift)
     short = height - height_over(plane, position_of(own.mean))
     deviation = own.rescale * deviation_across(plane, position_covariance(own.covariance))
-    own.rescale *= abs(lift) / max(abs(height), math.sqrt(abs(lift) * deviation), LEAST_LIFT)
+    own.rescale *= abs(lift) / max(abs(height), math.sqrt(abs(lift) * deviation), policy.x1)
     for axis in range(3):
         own.mean[POSITION + axis] += short * normal[axis]
     if abs(own.rescale - 1.0) > 0.02:
@@ -249,7 +249,7 @@ def correct(
     mean, covariance, count = own.mean, own.covariance, state_count(tag)
     slots, total = (tag.fresh, tag.fresh_count) if own.thought == -np.inf else (tag.round, tag.round_count)
     height = height_over(tag.plane, around)
-    lift = lift_for(height, _FOUND_LIFT if found else deviation_across(tag.plane, position_covariance(covariance)))
+    lift = lift_for(height, max(policy.x1, _FOUND_LIFT if found else deviation_across(tag.plane, position_covariance(covariance))))
     raised, first, reference, shared = lifted(tag.plane, height, lift), tape.row_count, -1, 0.0
     velocity, variances = velocity_of(mean), _velocity_variances(covariance)
     for i in range(total):
@@ -291,13 +291,12 @@ def correct(
         own.misfits[slots[i]] = row.target + row.shift - kalman.along(row, mean) + _link_error(own, row.link)
         if row.kind == DIFFERENCE:
             own.misfits[slots[i]] -= _link_error(own, row.other) + mean[REFERENCE]
-    if not found:
-        after = _velocity_variances(covariance)
-        for axis in range(3):
-            own.pushes.sum[axis] += mean[VELOCITY + axis] - velocity[axis]
-            own.pushes.variance[axis] += variances[axis] - after[axis]
+    after = _velocity_variances(covariance)
+    for axis in range(3):
+        own.pushes.sum[axis] += mean[VELOCITY + axis] - velocity[axis]
+        own.pushes.variance[axis] += variances[axis] - after[axis]
     if total and dot(vector(tag.plane.normal), vector(tag.plane.normal)) > 0.0:
-        _follow_square(own, tag, tape, height, lift)
+        _follow_square(own, tag, policy, tape, height, lift)
     if tag.time - own.faded > _FADE_EVERY:
         _fade_slow_states(own, tag, policy, tape)
 

@@ -83,7 +83,7 @@ def search(own: Record, tag: Record, problem: Record, height: float, hinted: boo
     if not math.isnan(height):
         problem.hint[2] = height
     elif not tag.located:
-        problem.hint[2] = middle
+        problem.hint[2] = middle + tag.sided * tag.plane.normal[2]  # tags are seldom on the anchors' plane
     held = (0.0, 0.0, 0.0, 0.0, 0.0, _HEIGHT_HINT**-2 * math.isnan(height))
     if hinted:
         held = inverse(plus_diagonal(position_covariance(own.covariance), 1e-4))

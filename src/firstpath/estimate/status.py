@@ -11,7 +11,7 @@ from firstpath.estimate.state import position_covariance, position_of, state_cou
 from firstpath.estimate.tape import MARK, NOTHING, note
 from firstpath.statespace.kalman import copy_rows
 from firstpath.statespace.layout import COMMON, SCALE
-from firstpath.statespace.noise import FLOOR, MOST_COMMON, MOST_SCALE, WIDENING
+from firstpath.statespace.noise import FLOOR, HEIGHT_FLOOR, MOST_COMMON, MOST_SCALE, WIDENING
 from firstpath.statespace.plane import deviation_across, height_over, lift_for
 
 _SHORT, _LONG = 0.3, 0.8  # m that a measurement may read, past twice its white noise, and still agree
@@ -77,9 +77,8 @@ def report(fix: Record, mark: Record, position: Vector, velocity: Vector, covari
     a, r = mark.widening, mark.rivalry
     xx, xy, xz, yy, yz, zz = covariance
     wide = (a * xx + rivalry * r[0], a * xy + rivalry * r[1], xz, a * yy + rivalry * r[3], yz, a * zz + rivalry * r[5])
-    set_fix(fix, position, velocity, plus_diagonal(wide, mark.floor))
-    if zz == 0.0:
-        fix.covariance[3] = 0.0
+    set_fix(fix, position, velocity, plus_diagonal(wide, mark.floor[0]))
+    fix.covariance[3] = 0.0 if zz == 0.0 else wide[5] + mark.floor[1]
 
 
 @lean(forceinline=False)
@@ -109,7 +108,8 @@ def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: i
             fix.status = AMBIGUOUS if ambiguous else OK
         # Errors that last do not average out. Boards with a large offset differ among themselves, too.
         lasting = max(own.misfit**2 - noise / max(tag.fresh_count, 1), 0.0) + (policy.unlike * own.mean[COMMON]) ** 2
-        mark.floor = own.factors[FLOOR] * (policy.floor**2 + policy.unaveraged * lasting / max(agreeing, 1))
+        mark.floor[0] = own.factors[FLOOR] * (policy.floor**2 + policy.unaveraged * lasting / max(agreeing, 1))
+        mark.floor[1] = own.factors[HEIGHT_FLOOR] * (policy.height_floor**2 + policy.unaveraged * lasting)
         mark.widening = own.factors[WIDENING] * policy.widening
         for i in range(6):
             mark.rivalry[i] = rivalry[i]
@@ -122,6 +122,6 @@ def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: i
         for axis in range(3):
             mark.plane.normal[axis], mark.guide[axis] = tag.plane.normal[axis], position[axis]
         mark.lift = lift_for(height_over(tag.plane, position), deviation_across(tag.plane, covariance))
-        own.mark = tape.mark_count
+        own.mark, mark.count = tape.mark_count, state_count(tag)
         note(tape, own, MARK, tape.mark_count, state_count(tag))
     tape.mark_count += 1

@@ -49,9 +49,10 @@ def tape_type(blocks: Blocks) -> np.dtype:
             ("smoothed", "f8", 3),  # m
             ("lift", "f8"),  # m
             ("widening", "f8"),  # the reported covariance is the filter's times this, plus
-            ("floor", "f8"),  # m^2 on each axis, plus
+            ("floor", "f8", 2),  # m^2 in x and y, and in z, plus
             ("rivalry", "f8", 6),  # m^2
             ("round", "i8"),
+            ("count", "i8"),  # of states
             ("sided", "?"),
             ("assumed", "?"),
             ("near", "?"),

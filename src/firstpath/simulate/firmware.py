@@ -48,7 +48,7 @@ class Firmware:
         values = ranges.range + self.device_error(ranges) + rng.normal(0, radio.noise, count)
         values += radio.drift * self._drift.at(moment, ranges.anchor) + radio.scale * ranges.range
         if radio.flutter:
-            values += radio.flutter * self._flutter.at(moment, ranges.anchor)
+            values += radio.flutter * np.expm1(0.7 * self._flutter.at(moment, ranges.anchor))  # mostly long
         if radio.detours:
             place = np.column_stack([np.asarray(ranges.true_range), moment[:, 1:]])
             length = 0.3 * (20 / 0.3) ** ndtr(self._detour_sizes.at(place, ranges.anchor)) ** 2

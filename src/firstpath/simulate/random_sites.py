@@ -14,7 +14,7 @@ KINDS = {"room": 0.33, "flat": 0.13, "office": 0.15, "hall": 0.08, "warehouse": 
 
 
 @dataclass(frozen=True)
-class _Dice:
+class Dice:
     rng: np.random.Generator
 
     def between(self, low: float, high: float) -> float:
@@ -38,10 +38,17 @@ def random_scenario(
 
     `kind` is one of KINDS and `anchors` their number; by default both are drawn too.
     """
+    return build_scenario(random_keys(rng, kind, rounds, tags, anchors))
+
+
+def random_keys(
+    rng: np.random.Generator, kind: str | None = None, rounds: int = 600, tags: int = 2, anchors: int | None = None
+) -> dict[str, Any]:
+    """The same, as the keys of a scenario file."""
     kind = kind or str(rng.choice(list(KINDS), p=list(KINDS.values())))
     if kind not in KINDS:
         raise FirstpathError(f"no kind of site is called {kind!r}: choose from {', '.join(KINDS)}")
-    dice = _Dice(rng)
+    dice = Dice(rng)
     longest = {"room": (3, 11), "flat": (6, 14), "office": (10, 32), "hall": (12, 50), "warehouse": (14, 45)}
     width = dice.scale(*longest.get(kind, (15, 60)))
     size = np.array([width, max(width * dice.between(0.4, 1), 3)])
@@ -51,7 +58,7 @@ def random_scenario(
     furnished = kind in ("flat", "office")
     radio = _radio(dice, width)
     margin = size * (dice.between(0.05, 0.25) if kind == "room" and dice.happens(0.5) else 0) + 0.3
-    return build_scenario(
+    return (
         {
             "description": f"A random {kind} site",
             "duration": rounds / radio["rate"],
@@ -75,13 +82,13 @@ def random_scenario(
     )
 
 
-def _environment(dice: _Dice, kind: str) -> str:
+def _environment(dice: Dice, kind: str) -> str:
     if kind == "room":
         return str(dice.pick("home", "office", "office", "industrial"))
     return {"flat": "home", "hall": "industrial", "warehouse": "industrial"}.get(kind, kind)
 
 
-def _radio(dice: _Dice, width: float) -> dict[str, Any]:
+def _radio(dice: Dice, width: float) -> dict[str, Any]:
     rate = dice.scale(5, 50) if dice.happens(0.5) else dice.scale(0.5, 100)
     return {
         "rate": rate,
@@ -108,7 +115,7 @@ def _radio(dice: _Dice, width: float) -> dict[str, Any]:
     }
 
 
-def _tag(dice: _Dice, name: str, width: float, ceiling: float) -> dict[str, Any]:
+def _tag(dice: Dice, name: str, width: float, ceiling: float) -> dict[str, Any]:
     motion = dice.pick("still", "walking", "walking", "vehicle", "vehicle", "drone", "drone")
     low, high = {"walking": (0.8, 1.9), "vehicle": (0.15, 1.8), "drone": (0.7, 0.6 * ceiling)}.get(motion, (0.3, 2))
     return {
@@ -121,7 +128,7 @@ def _tag(dice: _Dice, name: str, width: float, ceiling: float) -> dict[str, Any]
     }
 
 
-def _anchor_positions(dice: _Dice, kind: str, size: Array, ceiling: float, count: int) -> Array:
+def _anchor_positions(dice: Dice, kind: str, size: Array, ceiling: float, count: int) -> Array:
     """Around the edge, anywhere, or bunched together; at one height, two, or any."""
     rng = dice.rng
     if kind == "outdoor" and dice.happens(0.4):
@@ -147,7 +154,7 @@ def _box(low: Array, high: Array, **build: Any) -> dict[str, Any]:
     return {"points": [[x1, y1], [x2, y1], [x2, y2], [x1, y2], [x1, y1]], **build}
 
 
-def _walls(dice: _Dice, kind: str, size: Array, ceiling: float) -> list[dict[str, Any]]:
+def _walls(dice: Dice, kind: str, size: Array, ceiling: float) -> list[dict[str, Any]]:
     walls = [] if kind == "outdoor" else [_box(np.zeros(2), size, material=dice.pick("brick", "concrete", "drywall"))]
     if kind in ("flat", "office"):
         materials = dice.pick(("drywall",), ("drywall", "glass", "wood"), ("brick", "drywall"), ("brick", "concrete"))
@@ -170,7 +177,7 @@ def _walls(dice: _Dice, kind: str, size: Array, ceiling: float) -> list[dict[str
 
 
 def _partitions(
-    dice: _Dice, low: Array, high: Array, largest: float, materials: tuple[str, ...]
+    dice: Dice, low: Array, high: Array, largest: float, materials: tuple[str, ...]
 ) -> list[dict[str, Any]]:
     """Split a rectangle into rooms no longer than `largest`, with a doorway in each wall."""
     axis = int(np.argmax(high - low))

@@ -10,10 +10,12 @@ from firstpath.statespace.motion import track_direction
 FINE, COARSE = 0.1, 0.7  # m; errors are read at both scales
 LEAST_VARIANCE = 0.05**2  # m^2, added to a predicted one
 FINE_SCALE = 0.01
+SLOW, FAST = 0.3, 3.0  # m/s
 
 # The features that training follows back into the filter.
 INNOVATION, WIDE_INNOVATION, SURPRISE, SURPRISE_SIZE, PREDICTED, DRIFT, WIDE_DRIFT, OFFSET, DRIFT_DEVIATION = range(1, 10)
-PUSH_ALONG, PUSH_ACROSS, PUSH_UP, PUSH_SIZE, SPEED, COMMON_ERROR, SCALE_ERROR = range(1, 8)
+PUSH_ALONG, PUSH_ACROSS, PUSH_UP, PUSH_SIZE, SPEED, COMMON_ERROR, SCALE_ERROR, FAST_SPEED = range(1, 9)
+VEERING, SPEEDING = 22, 23
 
 
 @lean
@@ -47,6 +49,12 @@ def push_scales(pushes: Record) -> tuple[float, float]:
 
 
 @lean
+def push_rate(elapsed: float) -> float:
+    """Turns a correction to velocity into an acceleration, in units of 0.3 m/s^2."""
+    return 1.0 / (0.3 * (elapsed + 0.05))
+
+
+@lean
 def describe_tag(
     mean: Array, covariance: Array, pushes: Record, elapsed: float, summary: Vector, sensors: Vector, into: Array
 ) -> None:
@@ -59,14 +67,14 @@ def describe_tag(
     size, speed = math.hypot(push[0], push[1]), math.hypot(velocity[0], velocity[1])
     into[0] = 9.0
     into[PUSH_ALONG], into[PUSH_ACROSS] = level * (x * push[0] + y * push[1]), level * (x * push[1] - y * push[0])
-    into[PUSH_UP], into[PUSH_SIZE], into[SPEED] = upright * abs(push[2]), level * size, speed / 0.3
-    into[COMMON_ERROR], into[SCALE_ERROR] = mean[COMMON] / 0.3, mean[SCALE] / FINE_SCALE
-    into[8], into[9], into[10], into[11] = speed / 3.0, abs(velocity[2]) / 0.3, elapsed / 0.15, 0.05 / level
+    into[PUSH_UP], into[PUSH_SIZE], into[SPEED] = upright * abs(push[2]), level * size, speed / SLOW
+    into[COMMON_ERROR], into[SCALE_ERROR] = mean[COMMON] / COARSE, mean[SCALE] / FINE_SCALE
+    into[FAST_SPEED], into[9], into[10], into[11] = speed / FAST, abs(velocity[2]) / 0.3, elapsed / 0.15, 0.05 / level
     into[12] = math.sqrt(max(covariance[POSITION, POSITION] + covariance[POSITION + 1, POSITION + 1], 0.0)) / 0.2
     into[13] = math.sqrt(max(covariance[POSITION + 2, POSITION + 2], 0.0)) / 0.2
     into[14] = math.sqrt(max(covariance[VELOCITY, VELOCITY] + covariance[VELOCITY + 1, VELOCITY + 1], 0.0)) / 0.3
     into[15] = math.sqrt(max(covariance[COMMON, COMMON], 0.0)) / FINE
     into[16], into[17], into[18] = (summary[0] - 4.0) / 3.0, summary[1] / FINE, 3.0 / (summary[2] + 0.3)
     into[19], into[20], into[21] = 3.0 * sensors[0], 3.0 * sensors[1], abs(sensors[2]) / 0.5
-    into[22] = (x * push[1] - y * push[0]) / (0.3 * (elapsed + 0.05))
-    into[23] = (x * push[0] + y * push[1]) / (0.3 * (elapsed + 0.05))
+    into[VEERING] = push_rate(elapsed) * (x * push[1] - y * push[0])
+    into[SPEEDING] = push_rate(elapsed) * (x * push[0] + y * push[1])

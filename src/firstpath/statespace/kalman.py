@@ -65,6 +65,9 @@ def transform(matrix: Array, count: int, transposed: Array, scratch: Array) -> N
             if other != row and transposed[other, row] != 0.0:
                 add_scaled(scratch[row], transposed[other, row], matrix[other], count)
     copy_rows(matrix, scratch, size, count)
+    for row in range(size):  # F would otherwise magnify what rounding leaves unsymmetric, and no update removes that
+        for other in range(row):
+            matrix[row, other] = scratch[other, row]
 
 
 @lean

@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
-from firstpath.core.algebra import Record, Symmetric, Vector, lean, plus_outer, scaled
+from firstpath.core.algebra import Record, Vector, lean, plus_outer, scaled, vector
 from firstpath.statespace.layout import POSITION, VELOCITY, Blocks
 
+MOST_TURN = 2.0  # rad/s
 CREEP = 0.15  # m/s; slower than this, a tag has no direction of travel
 
 
@@ -20,9 +21,12 @@ def motion_type(blocks: Blocks) -> np.dtype:
             ("noise", "f8", (size, size)),  # Q
             ("input", "f8", size),  # u
             ("velocity", "f8", 3),  # before the step
-            ("elapsed", "f8"),  # s
+            ("elapsed", "f8"),  # s; negative for a restart
             ("spreads", "f8", 3),  # what a unit density of acceleration adds to pp, pv and vv
-            ("padding", "f8"),
+            ("densities", "f8", 3),  # along the track, across it and upwards
+            ("turning", "f8"),  # -1 to 1
+            ("driven", "i8"),  # by a sensor
+            ("padding", "f8", 4),
         ]
     )
 
@@ -50,15 +54,14 @@ def track_direction(velocity: Vector) -> Vector:
 
 
 @lean
-def acceleration_density(velocity: Vector, along: float, across: float, vertical: float) -> Symmetric:
-    """N = across I + (along - across) t t' in x and y, with t the direction of travel, in m^2/s^3."""
-    return plus_outer((across, 0.0, 0.0, across, 0.0, vertical), along - across, track_direction(velocity))
+def accelerate(motion: Record, along: float, across: float, vertical: float) -> None:
+    """Q = N (x) [[pp, pv], [pv, vv]], for white acceleration of density N in m^2/s^3.
 
-
-@lean
-def accelerate(motion: Record, density: Symmetric) -> None:
-    """Q = N (x) [[pp, pv], [pv, vv]], for white acceleration of density N."""
-    xx, xy, xz, yy, yz, zz = density
+    In x and y, N = across I + (along - across) t t', with t the direction of travel.
+    """
+    motion.densities[0], motion.densities[1], motion.densities[2] = along, across, vertical
+    round_ = (across, 0.0, 0.0, across, 0.0, vertical)
+    xx, xy, xz, yy, yz, zz = plus_outer(round_, along - across, track_direction(vector(motion.velocity)))
     pp, pv, vv = motion.spreads[0], motion.spreads[1], motion.spreads[2]
     for i, row in enumerate(((xx, xy, xz), (xy, yy, yz), (xz, yz, zz))):
         for j in range(3):
@@ -80,15 +83,17 @@ def coast(motion: Record, elapsed: float, memory: float) -> None:
 
 
 @lean
-def turning_time(elapsed: float) -> float:
-    """Seconds of a step for which a turn is taken to go on: none lasts much over one."""
-    return elapsed / (1.0 + elapsed)
+def turn_input(motion: Record, axis: int) -> tuple[float, float]:
+    """What the sharpest turn to the left adds to position and velocity in x or y. None lasts much over a second."""
+    seconds = motion.elapsed / (1.0 + motion.elapsed)
+    step = MOST_TURN * seconds * (motion.velocity[0] if axis else -motion.velocity[1])
+    return 0.5 * seconds * step, step
 
 
 @lean
-def turn(motion: Record, rate: float) -> None:
-    """u bends the path anticlockwise at `rate` rad/s."""
-    angle, sideways = rate * turning_time(motion.elapsed), (-motion.velocity[1], motion.velocity[0])
+def turn(motion: Record, turning: float) -> None:
+    """u bends the path, by a share of the sharpest turn."""
+    motion.turning = turning
     for axis in range(2):
-        motion.input[VELOCITY + axis] = angle * sideways[axis]
-        motion.input[POSITION + axis] = 0.5 * turning_time(motion.elapsed) * angle * sideways[axis]
+        position, velocity = turn_input(motion, axis)
+        motion.input[POSITION + axis], motion.input[VELOCITY + axis] = turning * position, turning * velocity

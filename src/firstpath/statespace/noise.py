@@ -15,7 +15,7 @@ from firstpath.statespace.lstm import WEIGHTS
 
 # A link's factors, and a tag's.
 WHITE, TAIL, SIZE, DECAY, JUMP, SHIFT = range(6)
-ALONG, ACROSS, VERTICAL, DAMPING, TURN, COMMON_NOISE, SCALE_NOISE, WIDENING, FLOOR, RATE_NOISE = range(10)
+ALONG, ACROSS, VERTICAL, DAMPING, TURN, COMMON_NOISE, SCALE_NOISE, WIDENING, FLOOR, HEIGHT_FLOOR, RATE_NOISE = range(11)
 
 CALIBRATION_TIME = 1800.0  # s; about as long as a board takes to warm up
 MOST_COMMON, MOST_SCALE, MOST_OFFSET = 1.2, 0.12, 1.0  # m, share and m: no bias state goes past these
@@ -30,31 +30,36 @@ class Constants:
     """Fitted to simulated sites by `python -m firstpath.learn.plain`."""
 
     # Deviations of the calibration, before any range
-    common: float = 0.15  # m
-    scale: float = 0.005
+    common: float = 0.13  # m
+    scale: float = 0.008
     level: float = 0.15  # m per unit of nearness
     offset: float = 0.04  # m, of each link
     offset_time: float = 200.0  # s
     # Each link's error
-    white: float = 0.06  # m
-    drift: float = 0.05  # m
-    drift_time: float = 10.0  # s over which it changes
+    white: float = 0.1  # m
+    drift: float = 0.07  # m
+    drift_time: float = 2.0  # s over which it changes
     drift_length: float = 2.0  # m travelled, likewise
-    skew: float = 0.5  # variance added to the drift per square metre that it is long
+    skew: float = 0.25  # variance added to the drift per square metre that it is long
     long_tail: float = 1.0  # variance added per square metre of a large positive innovation
-    short_tail: float = 0.4  # likewise, negative
+    short_tail: float = 0.1  # likewise, negative
     jump: float = 0.4  # odds that such an excess lasts
     # Motion
-    acceleration: float = 0.2  # m^2/s^3, its density in x and y
+    acceleration: float = 1.0  # m^2/s^3, its density in x and y
     climb: float = 0.01  # likewise, in z
     velocity_time: float = 8.0  # s over which velocity is forgotten
     adaptation: float = 0.35  # per s, at which the densities follow the corrections
     steady: float = 0.7  # squared correction over its expected value, at which they hold still
     # The reported covariance
     widening: float = 1.1
-    floor: float = 0.03  # m; errors that mimic a shift of position show in no range
+    floor: float = 0.04  # m; errors that mimic a shift of position show in no range
+    height_floor: float = 0.3  # m
     unaveraged: float = 1.5
     unlike: float = 0.3
+    x0: float = 1.0
+    x1: float = 0.05
+    x2: float = 0.0
+    x3: float = 0.0
     reweigh: float = 0.0
     passes: float = 8
     least: float = 0
