@@ -9,7 +9,7 @@ from firstpath.estimate.state import position_covariance, position_of, state_cou
 from firstpath.estimate.tape import BEGIN, CHART, FADE, MOVE, THINK, TRAINING, UPDATE, note
 from firstpath.statespace import kalman, lstm
 from firstpath.statespace.features import describe_link, describe_tag, push_scales
-from firstpath.statespace.layout import COMMON, DRIFT, LEVEL, OFFSET, POSITION, REFERENCE, SCALE, VELOCITY
+from firstpath.statespace.layout import COMMON, DRIFT, ATTITUDE, LAG, OFFSET, POSITION, REFERENCE, SCALE, VELOCITY
 from firstpath.statespace.measurement import DIFFERENCE, LINEAR, RANGE, enter, linearise
 from firstpath.statespace.motion import accelerate, coast, restart, stand_still, turn
 from firstpath.statespace.noise import (
@@ -78,7 +78,7 @@ def begin(own: Record, tag: Record, policy: Record, tape: Record) -> None:
     own.covariance[:], own.mean[:] = 0.0, 0.0
     own.alive, own.travelled, own.faded, own.prior, own.history, own.cost, own.mark = True, 0.0, tag.time, 0.0, 0.0, 0.0, -1
     note(tape, own, BEGIN, 0, tag.first_link)
-    for index, deviation in ((COMMON, policy.common), (SCALE, policy.scale), (LEVEL, policy.level)):
+    for index, deviation in ((COMMON, policy.common), (SCALE, policy.scale)):
         fade(own, tag.first_link, tape, index, 0.0, deviation**2)
 
 
@@ -129,8 +129,6 @@ def predict(own: Record, tag: Record, policy: Record, tape: Record, elapsed: flo
 @lean(forceinline=False)
 def _fade_slow_states(own: Record, tag: Record, policy: Record, tape: Record) -> None:
     elapsed, own.faded, count = tag.time - own.faded, tag.time, state_count(tag)
-    kept, added = gauss_markov(elapsed, CALIBRATION_TIME, policy.level, own.mean[LEVEL], MOST_OFFSET)
-    fade(own, count, tape, LEVEL, kept, added)
     for index in range(tag.first_link + OFFSET, count, 2):
         kept, added = gauss_markov(elapsed, policy.offset_time, policy.offset, own.mean[index], MOST_OFFSET)
         fade(own, count, tape, index, kept, added)
@@ -257,7 +255,7 @@ def correct(
         paired = heard.reference >= 0
         _open(own, tag, policy, tape, index)
         row.kind, row.link = DIFFERENCE if paired else RANGE, tag.first_link + 2 * index
-        row.value, row.scale, row.level = heard.measured - heard.predicted_error, mean[SCALE], mean[LEVEL]
+        row.value, row.scale = heard.measured - heard.predicted_error, mean[SCALE]
         row.anchor[0], row.anchor[1], row.anchor[2] = vector(tag.links[index].position)
         new_reference = paired and (heard.reference != reference or heard.time < tag.time)
         if paired:

@@ -9,17 +9,19 @@ OK, POOR, AMBIGUOUS, COASTING, LOST = (int(status) for status in Status)
 NEEDED_ANCHORS = 3
 POOR_RESIDUAL = 0.5  # m RMS
 
-FIX = np.dtype(
-    [
-        ("position", "f8", 3),
-        ("velocity", "f8", 3),
-        ("covariance", "f8", 4),
-        ("residual", "f8"),
-        ("anchors", "i4"),
-        ("status", "u1"),
-    ],
-    align=True,
-)
+_FIX = [
+    ("position", "f8", 3),
+    ("velocity", "f8", 3),
+    ("covariance", "f8", 4),
+    ("residual", "f8"),
+    ("anchors", "i4"),
+    ("floor", "i2"),
+    ("status", "u1"),
+]
+ANGLES = ("yaw", "yaw_sd", "roll", "pitch")
+FIX = np.dtype(_FIX, align=True)
+BODY_FIX = np.dtype([*_FIX, ("sensor", "u1"), *((name, "f8") for name in ANGLES)], align=True)
+NO_SENSOR, SENSOR_USED, SENSOR_SILENT, SENSOR_SET_ASIDE = range(4)
 
 
 @lean
@@ -42,4 +44,5 @@ def set_lost(fix: Record) -> None:
 def to_fixes(records: Array, time: Array, tag: Array, tags: tuple[str, ...], origin: Array) -> Fixes:
     """Fixes in the site's frame from (n,) FIX records around `origin`."""
     motion = records["position"] + origin, records["velocity"], records["covariance"]
-    return Fixes(time, tag, *motion, records["anchors"], records["residual"], records["status"], tags)
+    angles = {name: records[name] for name in ANGLES} if records.dtype == BODY_FIX else {}
+    return Fixes(time, tag, *motion, records["anchors"], records["residual"], records["status"], tags, **angles)

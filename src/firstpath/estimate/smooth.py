@@ -12,10 +12,11 @@ from firstpath.core.algebra import Record, Vector, compiled, dot, lean, plus, ve
 from firstpath.core.types import Array
 from firstpath.estimate.records import AMBIGUOUS, LOST, OK
 from firstpath.estimate.state import position_covariance, position_of
-from firstpath.estimate.status import report
+from firstpath.estimate.status import report, report_attitude
+from firstpath.statespace.rotation import after, from_vector, rotation_at
 from firstpath.estimate.tape import BEGIN, CHART, FADE, MARK, MOVE, UPDATE, transpose
 from firstpath.statespace import kalman
-from firstpath.statespace.layout import POSITION, VELOCITY
+from firstpath.statespace.layout import ATTITUDE, LAG, POSITION, VELOCITY
 from firstpath.statespace.measurement import LINEAR, linearise
 from firstpath.statespace.plane import corrected_square, height_over, lift_for, lifted
 
@@ -46,7 +47,6 @@ def add_symmetric(matrix: Array, count: int, row: Record, other: Array) -> None:
 def _undo_update(row: Record, adjoint: Array, information: Array, count: int, full: bool, scratch: Array) -> None:
     """l += h (e - g' l) / S, and L = A' L A + h h' / S with A = I - g h' / S."""
     news = row.precision * (row.innovation - kalman.inner(adjoint, row.gain, count))
-    row.smoothed = news * row.variance
     for i in range(row.count):
         adjoint[row.index[i]] += news * row.slope[i]
     if full:
@@ -72,13 +72,13 @@ def _position(mark: Record, adjoint: Array, count: int) -> Vector:
     position = _smoothed(mark, POSITION, adjoint, count)
     if not mark.sided:
         return position
-    after = height_over(mark.plane, position)
-    square = corrected_square(height_over(mark.plane, vector(mark.guide)), mark.lift, after)
-    return plus(position, math.sqrt(max(square, 0.0)) - after, vector(mark.plane.normal))
+    height = height_over(mark.plane, position)
+    square = corrected_square(height_over(mark.plane, vector(mark.guide)), mark.lift, height)
+    return plus(position, math.sqrt(max(square, 0.0)) - height, vector(mark.plane.normal))
 
 
 @lean
-def _revise(mark: Record, adjoint: Array, information: Array, count: int, settled: bool, scratch: Array) -> None:
+def _revise(mark: Record, adjoint: Array, information: Array, count: int, settled: bool, headed: bool, scratch: Array, body: Record | None) -> None:
     reduced = scratch[1:]
     for i in range(POSITION, POSITION + 3):
         kalman.multiply(mark.covariance[i], information, count, count, scratch[0])
@@ -89,19 +89,27 @@ def _revise(mark: Record, adjoint: Array, information: Array, count: int, settle
     if cleared and mark.fix.status == AMBIGUOUS:
         mark.fix.status = OK
     position, velocity = _position(mark, adjoint, count), _smoothed(mark, VELOCITY, adjoint, count)
-    report(mark.fix, mark, position, velocity, position_covariance(reduced), 0.0 if cleared else 1.0)
+    covariance = position_covariance(reduced)
+    if body is not None:
+        position = plus(position, mark.mean[LAG] + kalman.inner(mark.covariance[LAG], adjoint, count), velocity)
+        yaw = mark.covariance[ATTITUDE + 2]
+        kalman.multiply(yaw, information, count, count, scratch[0])
+        variance = max(yaw[ATTITUDE + 2] - kalman.inner(scratch[0], yaw, count), 0.0)
+        turn = from_vector(plus(_smoothed(mark, ATTITUDE, adjoint, count), -1.0, vector(mark.absorbed)))
+        report_attitude(mark.fix, after(turn, rotation_at(mark.rotation)), variance + mark.yaw_rivalry * (not headed))
+    report(mark.fix, mark, position, velocity, covariance, 0.0 if cleared else 1.0)
 
 
 @lean(forceinline=False)
 def _walk_back(
-    tape: Record, order: Array, full: bool, charted: bool, settled: bool, adjoint: Array, information: Array, matrix: Array
+    tape: Record, order: Array, full: bool, charted: bool, settled: bool, adjoint: Array, information: Array, matrix: Array, body: Record | None
 ) -> float:
     """One pass. It sets each mark's smoothed position, or if it is `full` the whole fix.
 
     Returns the RMS of how far the spheres bend away between the guides and those positions, in m.
     """
     adjoint[:], information[:] = 0.0, 0.0
-    moved, bends, rows = 0.0, 0.0, 1
+    moved, bends, rows, headed = 0.0, 0.0, 1, False
     for index in order:
         step = tape.steps[index]
         count = step.count
@@ -120,20 +128,22 @@ def _walk_back(
         elif step.kind == MARK:
             mark = tape.marks[step.at]
             settled = not mark.near and (settled or mark.fix.status == OK)
+            if body is not None:
+                headed = mark.headed and (headed or mark.yaw_rivalry < 1e-3)
             if not full:
                 position = _position(mark, adjoint, count)
                 mark.smoothed[0], mark.smoothed[1], mark.smoothed[2] = position
                 apart = plus(position, -1.0, vector(mark.guide))
                 moved = dot(apart, apart)
             elif mark.fix.status != LOST:
-                _revise(mark, adjoint, information, count, settled, tape.scratch)
+                _revise(mark, adjoint, information, count, settled, headed, tape.scratch, body)
         elif step.kind == BEGIN:
             adjoint[:], information[:], settled = 0.0, 0.0, False
     return math.sqrt(bends / rows)
 
 
 @lean(forceinline=False)
-def _replay(tape: Record, order: Array, mean: Array, covariance: Array, policy: Record, body: Record | None) -> None:
+def _replay(tape: Record, order: Array, mean: Array, covariance: Array, body: Record | None) -> None:
     """Linearise the rows at the smoothed positions, and filter again."""
     guide, lift = (0.0, 0.0, 0.0), (0.0, 0.0, 0.0)
     for index in order:
@@ -147,8 +157,6 @@ def _replay(tape: Record, order: Array, mean: Array, covariance: Array, policy: 
         elif step.kind == UPDATE and tape.rows[step.at].kind != LINEAR:
             row = tape.rows[step.at]
             linearise(row, guide, lift, body)
-            if policy.reweigh > 0:
-                row.variance = (1-policy.reweigh) * row.variance + policy.reweigh * (row.white + (policy.long_tail if row.smoothed > 0 else policy.short_tail) * row.smoothed**4 / (row.smoothed**2 + 4*row.white))
     for i in range(len(order) - 1, -1, -1):
         step = tape.steps[order[i]]
         if step.kind == UPDATE:
@@ -167,7 +175,7 @@ def _replay(tape: Record, order: Array, mean: Array, covariance: Array, policy: 
 
 
 @compiled
-def smooth(tapes: Array, last: int, settled: bool, before: Array, policies: Array, until: int, fixes: Array) -> None:
+def smooth(tapes: Array, last: int, settled: bool, before: Array, policies: Array, until: int, fixes: Array, body: Record | None) -> None:
     """Write the fixes of the rounds up to `until` on the past of step `last`.
 
     before[0] is the tag as the tape began. `settled` says that no rival outlived the tape.
@@ -178,11 +186,11 @@ def smooth(tapes: Array, last: int, settled: bool, before: Array, policies: Arra
     adjoint, information = np.empty_like(start.mean), np.empty_like(start.covariance)
     matrix, passes = np.empty_like(tape.motions[0].transposed), 0
     while passes < policies[0].passes and (
-        _walk_back(tape, order, False, passes == 0, settled, adjoint, information, matrix) > _SETTLED or passes < policies[0].least
+        _walk_back(tape, order, False, passes == 0, settled, adjoint, information, matrix, body) > _SETTLED or passes < policies[0].least
     ):
-        _replay(tape, order, start.mean.copy(), start.covariance.copy(), policies[0], None)
+        _replay(tape, order, start.mean.copy(), start.covariance.copy(), body)
         passes += 1
-    _walk_back(tape, order, True, passes == 0, settled, adjoint, information, matrix)
+    _walk_back(tape, order, True, passes == 0, settled, adjoint, information, matrix, body)
     for index in order:
         step = tape.steps[index]
         if step.kind == MARK and tape.marks[step.at].round <= until:

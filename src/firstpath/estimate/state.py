@@ -7,6 +7,7 @@ import numpy as np
 
 from firstpath.core.algebra import Record, Symmetric, Vector, lean
 from firstpath.core.types import Array
+from firstpath.estimate.samples import SENSOR
 from firstpath.statespace.layout import POSITION, TAG, VELOCITY, Blocks
 from firstpath.statespace.lstm import FACTORS, MEMORY, PASSED
 from firstpath.statespace.noise import PUSHES
@@ -60,9 +61,25 @@ LINK_BELIEF = np.dtype(
         ("white", "f8"),  # the plain policy's factor
         ("surprise", "f8"),  # its last innovation, in deviations
         ("noise", "f8"),  # m^2, its last white variance
-        ("lasting", "f8"),  # m, the long-run mean of its drift
+        ("lasting", "f8"),  # m, the long-run mean of its misfit
     ]
 )
+
+
+BODY_BELIEF: list[tuple] = [
+    ("rotation", "f8", 4),
+    ("absorbed", "f8", 3),  # the part of the attitude's corrections that is in the rotation
+    ("up", "f8"),  # 1, or -1 if the site's z axis points down
+    ("surprise", "f8"),  # the negative log likelihood of this round's innovations
+    ("kind", "i8"),  # FREE, INERTIAL or WHEELED
+    ("headed", "?"),  # it has been given a heading
+]
+BODY_STATE: list[tuple] = [
+    ("sensors", SENSOR, 2),  # the IMU and the wheels
+    ("tried", "f8"),  # s, when a sensor last had a hypothesis
+    ("retry", "f8"),  # s after that until it gets new ones
+    ("kind", "i8"),  # the one that was tried last
+]
 
 
 def record_type(fields: list[tuple]) -> np.dtype:
@@ -92,7 +109,10 @@ def tag_type(blocks: Blocks) -> np.dtype:
             ("corrected", "f8"),  # s, when it last took a round from a search
             ("near_since", "f8"),  # s, since when it is too near the anchors' plane to tell the sides apart; or inf
             ("rescale", "f8"),  # of the axis across that plane, not yet applied
+            ("distortion", "f8", (2, 2, 2)),  # see `measurement.distortion`: by bias, direction moved and axis
+            ("distorted_at", "f8"),  # m travelled when that was worked out
             ("travelled", "f8"),  # m
+            ("lean", "f8", 2),  # the long-run mean of the misfits in m, and of their share of the range
             ("misfit", "f8"),  # m RMS, of the fresh measurements that agree with it
             ("prior", "f8"),  # these three are costs: negative log probabilities
             ("history", "f8"),
@@ -136,10 +156,6 @@ def tag_type(blocks: Blocks) -> np.dtype:
             *(BODY_STATE if body else []),
         ]
     )
-
-
-BODY_BELIEF: list[tuple] = []
-BODY_STATE: list[tuple] = []
 
 
 def lazy_zeros(count: int, dtype: np.dtype) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from firstpath.core.algebra import Record, lean
 from firstpath.core.types import Array
-from firstpath.estimate.records import FIX
+from firstpath.estimate.records import BODY_FIX, FIX
 from firstpath.estimate.search import PROBLEM
 from firstpath.estimate.state import record_type
 from firstpath.statespace.layout import TAG, Blocks
@@ -43,7 +43,7 @@ def tape_type(blocks: Blocks) -> np.dtype:
         [
             ("covariance", "f8", (blocks.reported, blocks.states)),
             ("mean", "f8", blocks.reported),
-            ("fix", FIX),
+            ("fix", FIX if blocks is TAG else BODY_FIX),
             ("plane", PLANE),
             ("guide", "f8", 3),  # m, where the round is linearised
             ("smoothed", "f8", 3),  # m
@@ -56,7 +56,7 @@ def tape_type(blocks: Blocks) -> np.dtype:
             ("sided", "?"),
             ("assumed", "?"),
             ("near", "?"),
-            *([("rotation", "f8", (3, 3))] if blocks is not TAG else []),
+            *([("rotation", "f8", 4), ("absorbed", "f8", 3), ("yaw_rivalry", "f8"), ("headed", "?")] if blocks is not TAG else []),
         ]
     )
     thought = record_type(

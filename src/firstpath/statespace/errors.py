@@ -6,19 +6,12 @@ from firstpath.core.algebra import lean
 
 USUAL_ERROR = 0.1  # m, the scale of the errors that calibration leaves, where no range model says otherwise
 SHORT_TAIL, LONG_TAIL = 3.0, 1.0  # degrees of freedom of ranges that read short and long
-_NEAR = 3.0  # m, within which a receiver's bias with signal level changes most
 
 
 @lean
-def nearness(distance: float) -> float:
-    """n(d) = 1/2 - 3 / (3 + d), the shape of receivers' bias with signal level: strong, near signals read short."""
-    return 0.5 - _NEAR / (_NEAR + distance)
-
-
-@lean
-def reading(distance: float, scale: float, level: float) -> tuple[float, float]:
-    """r(d) = (1 + scale) d + level n(d), and its slope: what a radio reads at a distance, before any offset."""
-    return (1.0 + scale) * distance + level * nearness(distance), 1.0 + scale + level * _NEAR / (_NEAR + distance) ** 2
+def reading(distance: float, scale: float, offset: float) -> float:
+    """r = (1 + scale) d + offset: what a radio reads at a distance, but for its noise."""
+    return (1.0 + scale) * distance + offset
 
 
 @lean

@@ -1,20 +1,21 @@
 """Measurement models, each as a sparse Jacobian row h and a target z, so that near a point z = h' x + noise.
 
-    range      = r(|antenna - anchor|) + common + offset + drift
-    difference = r(|antenna - anchor|) + offset + drift - (the same for the reference) - the reference's noise
+    range      = (1 + scale) |antenna - anchor| + offset + drift + common
+    difference = (1 + scale) |antenna - anchor| + offset + drift - (the same for the reference) - the reference's noise
     antenna    = position + R mount + lag velocity
 
-r is `errors.reading`. A tag's antenna is its position.
+A tag's antenna is its position.
 """
 
+import math
+
 from firstpath.core.algebra import Record, Vector, cross, dot, lean, plus, scaled, sight, vector
-from firstpath.statespace.errors import nearness, reading
+from firstpath.statespace.errors import reading
 from firstpath.statespace.layout import (
     ATTITUDE,
     COMMON,
     DRIFT,
     LAG,
-    LEVEL,
     OFFSET,
     POSITION,
     REFERENCE,
@@ -25,7 +26,7 @@ from firstpath.statespace.layout import (
 )
 
 RANGE, DIFFERENCE, LINEAR = range(3)  # kinds of row; a linear one is never linearised again
-_TAG_ENTRIES, _BODY_ENTRIES = 10, 17
+_TAG_ENTRIES, _BODY_ENTRIES = 9, 16
 
 
 def row_type(blocks: Blocks) -> list[tuple]:
@@ -42,9 +43,7 @@ def row_type(blocks: Blocks) -> list[tuple]:
             ("other", "u1"),  # likewise, the reference's
             ("target", "f8"),  # z
             ("variance", "f8"),  # R
-            ("white", "f8"),  # the part of R that is not for an outlier
             ("shift", "f8"),  # m that the policy took off the value
-            ("smoothed", "f8"),  # m, its noise given all the data
             ("innovation", "f8"),
             ("precision", "f8"),  # 1 / its variance
             ("value", "f8"),  # m, as measured, less any predicted error
@@ -52,7 +51,6 @@ def row_type(blocks: Blocks) -> list[tuple]:
             ("anchor", "f8", 3),
             ("reference", "f8", 3),
             ("scale", "f8"),  # with the rest, the state at which it is linearised
-            ("level", "f8"),
             *(body if blocks is not TAG else []),
         ]
     )
@@ -65,11 +63,11 @@ def enter(row: Record, index: int, slope: float) -> None:
 
 
 @lean
-def _leg(row: Record, antenna: Vector, lift: Vector, anchor: Vector) -> tuple[float, float, Vector]:
-    """The distance to an anchor, its reading, and the reading's gradient as if the antenna were `lift` further on."""
-    distance, direction = sight(antenna, anchor)
-    value, slope = reading(distance, row.scale, row.level)
-    return distance, value, scaled(slope, plus(direction, 1.0 / max(distance, dot(lift, lift) ** 0.5), lift))
+def _leg(antenna: Vector, lift: Vector, anchor: Vector) -> tuple[float, Vector]:
+    """The distance to an anchor, and its gradient as if the antenna were `lift` further on."""
+    step = plus(antenna, -1.0, anchor)
+    distance, raised = math.sqrt(dot(step, step)), plus(step, 1.0, lift)
+    return distance, scaled(1.0 / max(distance, abs(lift[0]) + abs(lift[1]) + abs(lift[2]), 1e-9), raised)
 
 
 @lean
@@ -78,17 +76,16 @@ def linearise(row: Record, position: Vector, lift: Vector, body: Record | None) 
     antenna = position
     if body is not None:
         antenna = plus(plus(position, 1.0, vector(row.lever)), row.lag, vector(row.velocity))
-    distance, predicted, gradient = _leg(row, antenna, lift, vector(row.anchor))
-    row.distance, near = distance, nearness(distance)
+    distance, direction = _leg(antenna, lift, vector(row.anchor))
+    row.distance = distance
     if row.kind == DIFFERENCE:
-        other, less, other_gradient = _leg(row, antenna, lift, vector(row.reference))
-        predicted, gradient = predicted - less, plus(gradient, -1.0, other_gradient)
-        distance, near = distance - other, near - nearness(other)
+        less, other = _leg(antenna, lift, vector(row.reference))
+        distance, direction = distance - less, plus(direction, -1.0, other)
+    gradient = scaled(1.0 + row.scale, direction)
     row.count = 0
     for axis in range(3):
         enter(row, POSITION + axis, gradient[axis])
     enter(row, SCALE, distance)
-    enter(row, LEVEL, near)
     enter(row, row.link + OFFSET, 1.0)
     enter(row, row.link + DRIFT, 1.0)
     if row.kind == DIFFERENCE:
@@ -97,7 +94,7 @@ def linearise(row: Record, position: Vector, lift: Vector, body: Record | None) 
         enter(row, row.other + DRIFT, -1.0)
     else:
         enter(row, COMMON, 1.0)
-    row.target = row.value - predicted + dot(gradient, position) + distance * row.scale + near * row.level
+    row.target = row.value - reading(distance, row.scale, 0.0) + dot(gradient, position) + distance * row.scale
     if body is not None:
         turning, speed = cross(vector(row.lever), gradient), dot(gradient, vector(row.velocity))
         for axis in range(3):

@@ -31,8 +31,7 @@ class Constants:
 
     # Deviations of the calibration, before any range
     common: float = 0.13  # m
-    scale: float = 0.008
-    level: float = 0.15  # m per unit of nearness
+    scale: float = 0.004
     offset: float = 0.04  # m, of each link
     offset_time: float = 200.0  # s
     # Each link's error
@@ -50,6 +49,10 @@ class Constants:
     velocity_time: float = 8.0  # s over which velocity is forgotten
     adaptation: float = 0.35  # per s, at which the densities follow the corrections
     steady: float = 0.7  # squared correction over its expected value, at which they hold still
+    force: float = 2e-3  # m^2/s^3, the density of an IMU's noise in force
+    rate: float = 2e-5  # rad^2/s, likewise in its rates
+    slip: float = 1e-3  # m^2 that wheels lose in a metre
+    skid: float = 1e-3  # rad^2 that they lose in a radian
     # The reported covariance
     widening: float = 1.1
     floor: float = 0.04  # m; errors that mimic a shift of position show in no range
@@ -60,7 +63,8 @@ class Constants:
     x1: float = 0.05
     x2: float = 0.0
     x3: float = 0.0
-    reweigh: float = 0.0
+    x0: float = 1.0
+    x1: float = 1.0
     passes: float = 8
     least: float = 0
 

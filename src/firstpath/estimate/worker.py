@@ -1,0 +1,96 @@
+"""One thread's share of the tracking, and the windows in which it smooths."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from firstpath.core.types import Array
+from firstpath.estimate.intake import Columns
+from firstpath.estimate.rounds import Samples
+from firstpath.estimate.smooth import smooth
+from firstpath.estimate.state import lazy_zeros
+from firstpath.estimate.tape import NOTHING, SMOOTHING, tape_type
+from firstpath.estimate.track import Surroundings, track_rounds
+from firstpath.statespace.layout import Blocks
+
+WINDOW_SECONDS, AHEAD_SECONDS = 300.0, 20.0  # that a smoothing window revises, and reads past its end
+WINDOW_SHARE, AHEAD_SHARE = 0.65, 0.9  # of the tape, that may be used by the end of each part
+LEAST_ROUNDS = 32  # read ahead, however slow the rate
+_SCOUTED = 256  # rounds at a time
+
+
+class Block(NamedTuple):
+    """What the threads share, in the order that `track_rounds` takes it."""
+
+    tags: Array
+    round_time: Array
+    round_tag: Array
+    bounds: Array
+    columns: Columns
+    surroundings: Surroundings
+    heights: Array
+    policies: Array
+    policy_of: Array
+    fixes: Array
+    verdicts: Array
+    body: Samples | None
+
+
+class Worker:
+    def __init__(self, blocks: Blocks) -> None:
+        self.tapes, self._scratch = lazy_zeros(2, tape_type(blocks)).reshape(2, 1)
+
+    def track(self, block: Block, rounds: Array) -> None:
+        track_rounds(rounds, self._scratch, 1.0, *block)
+
+    def start_taping(self, tags: Array, purpose: int) -> None:
+        self.tapes[["row_count", "motion_count", "mark_count", "thought_count", "step_count"]] = 0
+        hypotheses, self.tapes["purpose"] = tags["hypotheses"], purpose
+        hypotheses["step"], hypotheses["mark"] = -1 - np.arange(hypotheses.shape[1]), -1
+
+    def tape(self, block: Block, rounds: Array, share: float) -> int:
+        """Track until a share of the tape is used. Returns how many of the rounds that was."""
+        return int(track_rounds(rounds, self.tapes, share, *block))
+
+    def smooth(self, block: Block, code: int, rounds: Array, revised_before: int) -> None:
+        """Smooth those of one tag's rounds that come before an index, in overlapping windows."""
+        tag, time = block.tags[code : code + 1], block.round_time[rounds]
+        hypotheses, policy = tag["hypotheses"][0], block.policies[block.policy_of[code] :]
+        start, stop, explored = 0, int(np.searchsorted(rounds, revised_before)), 0
+        while start < stop:
+            self.start_taping(tag, SMOOTHING)
+            before = _copy(tag)
+            end = start + self.tape(block, rounds[start : min(_window_end(time, start, WINDOW_SECONDS), stop)], WINDOW_SHARE)
+            kept, ahead = _copy(tag), end
+            if end < len(rounds):
+                ahead += self.tape(block, rounds[end : _window_end(time, end, AHEAD_SECONDS)], AHEAD_SHARE)
+            hypotheses["ancestor"] = hypotheses["step"]
+            if scouting := block.body is None and explored <= ahead:  # go on, off the tape, until the data decide
+                explored = ahead
+                while tag["rivals"][0] and explored < len(rounds):
+                    self.track(block, rounds[explored : explored + _SCOUTED])
+                    explored += _SCOUTED
+            last, settled = int(hypotheses["ancestor"][tag["leader"][0]]), not tag["rivals"][0]
+            smooth(self.tapes, last, settled, before, policy, rounds[end - 1], block.fixes, block.body)
+            tag.view(np.uint8)[:] = kept.view(np.uint8)
+            if scouting and settled and tag["rivals"][0]:
+                self._keep_only(tag, last)
+            start = end
+
+    def _keep_only(self, tag: Array, last: int) -> None:
+        """End the hypotheses that step `last` does not descend from."""
+        hypotheses, previous = tag["hypotheses"][0], self.tapes["steps"][0]["previous"]
+        newest = hypotheses["step"][hypotheses["alive"]].max()
+        while last > newest:
+            last = previous[last]
+        hypotheses["alive"] &= hypotheses["step"] == last
+        tag["leader"], tag["rivals"] = np.argmax(hypotheses["alive"]), 0
+
+
+def _copy(tag: Array) -> Array:
+    return tag.view(np.uint8).copy().view(tag.dtype)
+
+
+def _window_end(time: Array, start: int, seconds: float) -> int:
+    by_time = int(time.searchsorted(time[start] + seconds))
+    return min(max(by_time, start + int(LEAST_ROUNDS * seconds / AHEAD_SECONDS)), len(time))
