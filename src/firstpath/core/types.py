@@ -132,6 +132,7 @@ class Ranges(Rows):
     predicted_error: Array | None = None  # (n,) m, from a range model
     error_sd: Array | None = None  # (n,) m, likewise
     reference: Array | None = None  # (n,) int32 into `anchors`: `range` is less the distance to it. -1 for a range.
+    antenna: Array | None = None  # (n,) int32, which of its antennas measured, once `tag` has come to name a body
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -215,6 +216,7 @@ class Track(Rows):
 
 
 UNNAMED_TAG = "0"
+COMPONENTS = 3  # of the mixtures that the prior and the link network give
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,6 +235,10 @@ class ErrorMixture(Rows):
         """(n,) m, the means weighted by precision: where the error lies unless it is in a tail."""
         precisions = self.weights / self.deviations**2
         return np.sum(precisions * self.means, axis=1) / np.sum(precisions, axis=1)
+
+    def typical_deviation(self) -> Array:
+        """(n,) m, the deviations' geometric mean, which a wide and unlikely component does not swamp."""
+        return np.exp(np.sum(self.weights * np.log(self.deviations), axis=1))
 
     def median(self) -> Array:
         """(n,) m, the guess with the least mean absolute error."""

@@ -155,7 +155,7 @@ def manage(tag: Record, tape: Record) -> None:
                 tag.hypotheses[radio] = leader
                 deviation = math.sqrt(leader.covariance[ATTITUDE + 2, ATTITUDE + 2])
                 _convert(tag.hypotheses[radio], tag, tape, FREE, rotation_at(leader.rotation), deviation)
-                tag.hypotheses[radio].history += tag.hypotheses[tag.leader].history * 0.0 + 3.0
+                tag.hypotheses[radio].history += 3.0
                 tag.retry = 0.0
         return
     ready = is_ready(tag.sensors[0], tag.time), is_ready(tag.sensors[1], tag.time)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from firstpath.core.algebra import Record, Vector, dot, lean, plus, vector
+from firstpath.core.algebra import ZERO, sight, free_part, plus_outer, inverse, plus_diagonal, times, Record, Vector, dot, lean, plus, vector
 from firstpath.estimate.state import position_covariance, position_of, state_count, velocity_of
 from firstpath.estimate.tape import BEGIN, CHART, FADE, MOVE, THINK, TRAINING, UPDATE, note
 from firstpath.statespace import kalman, lstm
@@ -31,6 +31,8 @@ from firstpath.statespace.noise import (
     signed,
     weigh,
 )
+from firstpath.statespace.rotation import LEVEL, after, from_vector, put, rotate, rotation_at
+from firstpath.statespace.sensors import FREE
 from firstpath.statespace.plane import LEAST_LIFT, corrected_square, deviation_across, height_over, lift_for, lifted
 
 SPEED = 1.0  # m/s, assumed of a tag whose motion is not yet known
@@ -38,6 +40,8 @@ _THINK_EVERY, _FADE_EVERY = 0.045, 5.0  # s, at least, between settings of the t
 _UNKNOWN = 5.0**2  # m^2, of a position that only a search has found
 _FOUND = 0.05**2  # m^2, that innovations against such a position are judged by
 _FOUND_LIFT = 0.3  # m
+_DISTORTED_WITHIN = 0.4  # m
+_LEAN_TIME = 20.0  # s
 _LEEWAY = 0.3  # m, the most that the policy shifts a measurement
 
 
@@ -83,7 +87,7 @@ def begin(own: Record, tag: Record, policy: Record, tape: Record) -> None:
 
 
 @lean(forceinline=False)
-def start_at(own: Record, tag: Record, tape: Record, position: Vector) -> None:
+def start_at(own: Record, tag: Record, tape: Record, position: Vector, body: Record | None) -> None:
     """Forget the motion and the links, but not the calibration that they share."""
     motion, spatial = next_motion(tape), math.isnan(tag.height)
     for axis in range(3):
@@ -91,7 +95,12 @@ def start_at(own: Record, tag: Record, tape: Record, position: Vector) -> None:
         restart(motion, POSITION + axis, position[axis], free * _UNKNOWN)
         restart(motion, VELOCITY + axis, 0.0, free * (SPEED if axis < 2 else 0.3 * SPEED) ** 2)
         own.pushes.sum[axis] = own.pushes.variance[axis] = own.lately.sum[axis] = own.lately.variance[axis] = 0.0
-    motion.elapsed = -1.0
+    if body is not None:
+        for index in range(ATTITUDE, len(motion.input)):
+            restart(motion, index, 0.0, 0.0)
+        put(own.rotation, LEVEL)
+        own.absorbed[:], own.kind, own.up, own.headed = 0.0, FREE, 1.0, False
+    motion.elapsed, own.distorted_at, own.lean[:] = -1.0, -np.inf, 0.0
     move(own, state_count(tag), tape, MOVE)
     for index in range(len(own.links)):
         own.links[index].serial = -1
@@ -102,25 +111,66 @@ def start_at(own: Record, tag: Record, tape: Record, position: Vector) -> None:
 
 @lean
 def calibration_noise(own: Record, policy: Record, motion: Record) -> None:
-    """The common offset and the scale wander, and the further the larger they are."""
-    for index, deviation, most, factor in (
-        (COMMON, policy.common, MOST_COMMON, COMMON_NOISE),
-        (SCALE, policy.scale, MOST_SCALE, SCALE_NOISE),
-    ):
+    """The common offset and the scale wander, and the more while the misfits lean one way."""
+    for bias in range(2):
+        deviation, most = (policy.scale, MOST_SCALE) if bias else (policy.common, MOST_COMMON)
+        index, factor = COMMON + bias, own.factors[COMMON_NOISE + bias]
         kept, added = gauss_markov(motion.elapsed, CALIBRATION_TIME, deviation, own.mean[index], most)
-        motion.transposed[index, index], motion.noise[index, index] = kept, own.factors[factor] * added
+        added += policy.reopening * own.lean[bias] ** 2 * motion.elapsed
+        motion.transposed[index, index], motion.noise[index, index] = kept, factor**2 * added
+
+
+@lean(forceinline=False)
+def _refresh_distortion(own: Record, tag: Record) -> None:
+    """dB / dp, by differences. B is how far the common offset and the scale seem to shift the tag."""
+    own.distorted_at, position = own.travelled, position_of(own.mean)
+    common = scale = (0.0, 0.0, 0.0)
+    for moved in range(-1, 2):
+        point = plus(position, _DISTORTED_WITHIN, (1.0 * (moved == 0), 1.0 * (moved == 1), 0.0))
+        information, by_common, by_scale = plus_diagonal(ZERO, 0.1), (0.0, 0.0, 0.0), (0.0, 0.0, 0.0)
+        for i in range(tag.fresh_count):
+            reference = tag.heard[tag.fresh[i]].reference
+            distance, direction = sight(point, tag.links[tag.fresh[i] // 2].position)
+            if reference >= 0:
+                less, other = sight(point, tag.links[reference].position)
+                distance, direction = distance - less, plus(direction, -1.0, other)
+            direction = free_part(direction, tag.height)
+            information, by_scale = plus_outer(information, 1.0, direction), plus(by_scale, distance, direction)
+            by_common = plus(by_common, 1.0 * (reference < 0), direction)
+        by_common, by_scale = times(inverse(information), by_common), times(inverse(information), by_scale)
+        if moved < 0:
+            common, scale = by_common, by_scale
+        for axis in range(2 * (moved >= 0)):
+            own.distortion[0, moved, axis] = (by_common[axis] - common[axis]) / _DISTORTED_WITHIN
+            own.distortion[1, moved, axis] = (by_scale[axis] - scale[axis]) / _DISTORTED_WITHIN
+
+
+@lean
+def coast_freely(own: Record, tag: Record, policy: Record, motion: Record) -> None:
+    """Free motion, which is that of where the tag seems to be: p + B bias.
+
+    A bias that shrank the track would also shrink its accelerations. Were those of the true position, the motion
+    model would reward any such bias.
+    """
+    factors, velocity = own.factors, velocity_of(own.mean)
+    motion.velocity[0], motion.velocity[1], motion.velocity[2] = velocity
+    coast(motion, motion.elapsed, policy.velocity_time / factors[DAMPING])
+    turn(motion, signed(factors[TURN]))
+    climb = math.isnan(tag.height) * policy.climb * factors[VERTICAL]
+    accelerate(motion, policy.acceleration * factors[ALONG], policy.acceleration * factors[ACROSS], climb)
+    if own.travelled - own.distorted_at > _DISTORTED_WITHIN:
+        _refresh_distortion(own, tag)
+    for bias in range(2):
+        for axis in range(2):
+            slope = own.distortion[bias, 0, axis] * velocity[0] + own.distortion[bias, 1, axis] * velocity[1]
+            motion.transposed[COMMON + bias, POSITION + axis] = -slope * motion.transposed[VELOCITY, POSITION]
 
 
 @lean(forceinline=False)
 def predict(own: Record, tag: Record, policy: Record, tape: Record, elapsed: float) -> None:
-    """Free motion."""
-    motion, factors, velocity = next_motion(tape), own.factors, velocity_of(own.mean)
-    motion.elapsed, (motion.velocity[0], motion.velocity[1], motion.velocity[2]) = elapsed, velocity
-    coast(motion, elapsed, policy.velocity_time / factors[DAMPING])
-    turn(motion, signed(factors[TURN]))
-    climb = math.isnan(tag.height) * policy.climb * factors[VERTICAL]
-    along, across = policy.acceleration * factors[ALONG], policy.acceleration * factors[ACROSS]
-    accelerate(motion, along, across, climb)
+    motion, velocity = next_motion(tape), velocity_of(own.mean)
+    motion.elapsed = elapsed
+    coast_freely(own, tag, policy, motion)
     calibration_noise(own, policy, motion)
     move(own, state_count(tag), tape, MOVE)
     own.travelled += elapsed * math.sqrt(dot(velocity, velocity))
@@ -139,7 +189,7 @@ def _open(own: Record, tag: Record, policy: Record, tape: Record, index: int) ->
     link = own.links[index]
     if link.serial != tag.links[index].serial:
         link.serial, link.time, link.travelled = tag.links[index].serial, -np.inf, own.travelled
-        link.white, link.surprise = 1.0, 0.0
+        link.white, link.surprise, link.lasting = 1.0, 0.0, 0.0
         lstm.forget(link.memory)
         for part, variance in ((OFFSET, policy.offset**2), (DRIFT, 0.0)):
             fade(own, state_count(tag), tape, tag.first_link + 2 * index + part, 0.0, variance)
@@ -161,10 +211,12 @@ def _consult(
     seen.drift, seen.spread = own.mean[drift], heard.spread
     seen.elapsed, seen.moved = tag.time - link.time, own.travelled - link.travelled
     link.time, link.travelled = tag.time, own.travelled
+    misfit = min(max(seen.innovation + _link_error(own, block), -1.0), 1.0)
+    link.lasting += (misfit - link.lasting) * min(seen.elapsed, 1.0) / min(_LEAN_TIME, tag.time - own.born + 1.0)
     if policy.learned:
         now = thought.activations
         variance = max(own.covariance[drift, drift], 0.0)
-        describe_link(seen, heard, row, own.mean[block + OFFSET], variance, role, found, now.inputs)
+        describe_link(seen, heard, row, own.mean[block + OFFSET], variance, link.lasting, (tag.fresh_count - 4.0) / 3.0, role, found, now.inputs)
         lstm.step(policy.link, link.memory, own.memory.hidden, now)
         for i in range(len(seen.factors)):
             seen.factors[i] = now.factors[i]
@@ -199,21 +251,21 @@ def _curvature(own: Record, row: Record) -> float:
 
 
 @lean(forceinline=False)
-def _follow_square(own: Record, tag: Record, policy: Record, tape: Record, before: float, lift: float) -> None:
+def _follow_square(own: Record, tag: Record, tape: Record, before: float, lift: float) -> None:
     """Read the round's correction across the anchors' plane as one of the square: see `statespace.plane`."""
     plane, normal, count = tag.plane, vector(tag.plane.normal), state_count(tag)
     square = corrected_square(before, lift, height_over(plane, position_of(own.mean)))
     if square < 0.0:  # no position has that, so the other states must take up the rest
         row = tape.rows[tape.row_count]
         row.kind, row.count, row.target = LINEAR, 0, plane.level + before - 0.5 * before**2 / lift
-        row.variance = policy.x0 * deviation_across(plane, position_covariance(own.covariance)) ** 2 + 1e-9
+        row.variance = 4.0 * deviation_across(plane, position_covariance(own.covariance)) ** 2 + 1e-9
         for axis in range(3):
             enter(row, POSITION + axis, normal[axis])
         update(own, count, tape)
     height = math.copysign(math.sqrt(max(square, 0.0)), lift)
     short = height - height_over(plane, position_of(own.mean))
     deviation = own.rescale * deviation_across(plane, position_covariance(own.covariance))
-    own.rescale *= abs(lift) / max(abs(height), math.sqrt(abs(lift) * deviation), policy.x1)
+    own.rescale *= abs(lift) / max(abs(height), math.sqrt(abs(lift) * deviation), LEAST_LIFT)
     for axis in range(3):
         own.mean[POSITION + axis] += short * normal[axis]
     if abs(own.rescale - 1.0) > 0.02:
@@ -247,7 +299,7 @@ def correct(
     mean, covariance, count = own.mean, own.covariance, state_count(tag)
     slots, total = (tag.fresh, tag.fresh_count) if own.thought == -np.inf else (tag.round, tag.round_count)
     height = height_over(tag.plane, around)
-    lift = lift_for(height, max(policy.x1, _FOUND_LIFT if found else deviation_across(tag.plane, position_covariance(covariance))))
+    lift = lift_for(height, _FOUND_LIFT if found else deviation_across(tag.plane, position_covariance(covariance)))
     raised, first, reference, shared = lifted(tag.plane, height, lift), tape.row_count, -1, 0.0
     velocity, variances = velocity_of(mean), _velocity_variances(covariance)
     for i in range(total):
@@ -264,6 +316,11 @@ def correct(
             row.reference[0], row.reference[1], row.reference[2] = vector(tag.links[reference].position)
             if new_reference:
                 fade(own, count, tape, REFERENCE, 0.0, 0.0)
+        if body is not None:
+            lever = rotate(rotation_at(own.rotation), vector(tag.links[index].mount))
+            for axis in range(3):
+                row.lever[axis], row.velocity[axis], row.attitude[axis] = lever[axis], velocity[axis], own.absorbed[axis]
+            row.lag = mean[LAG]
         linearise(row, around, raised, body)
         innovation, blur = row.target - kalman.along(row, mean), (0.5 * SPEED * (tag.time - heard.time)) ** 2
         if found:
@@ -281,20 +338,25 @@ def correct(
                 fade(own, count, tape, REFERENCE, 0.0, white + excess)
                 shared = shift
         shift -= paired * shared
-        row.value, row.target, row.white = row.value - shift, row.target - shift, white + blur
-        row.variance, row.shift = row.white + excess, shift
+        row.value, row.target, row.variance, row.shift = row.value - shift, row.target - shift, white + blur + excess, shift
         update(own, count, tape)
+        if body is not None:
+            own.surprise += 0.5 * (row.innovation**2 * row.precision - math.log(row.precision)) * (not found)
     for i in range(total):
         row = tape.rows[first + i]
         own.misfits[slots[i]] = row.target + row.shift - kalman.along(row, mean) + _link_error(own, row.link)
         if row.kind == DIFFERENCE:
             own.misfits[slots[i]] -= _link_error(own, row.other) + mean[REFERENCE]
-    after = _velocity_variances(covariance)
+    if body is not None:
+        turned = from_vector(plus(vector(mean[ATTITUDE:]), -1.0, vector(own.absorbed)))
+        put(own.rotation, after(turned, rotation_at(own.rotation)))
+        own.absorbed[0], own.absorbed[1], own.absorbed[2] = vector(mean[ATTITUDE:])
+    left = _velocity_variances(covariance)
     for axis in range(3):
         own.pushes.sum[axis] += mean[VELOCITY + axis] - velocity[axis]
-        own.pushes.variance[axis] += variances[axis] - after[axis]
+        own.pushes.variance[axis] += variances[axis] - left[axis]
     if total and dot(vector(tag.plane.normal), vector(tag.plane.normal)) > 0.0:
-        _follow_square(own, tag, policy, tape, height, lift)
+        _follow_square(own, tag, tape, height, lift)
     if tag.time - own.faded > _FADE_EVERY:
         _fade_slow_states(own, tag, policy, tape)
 
@@ -315,9 +377,17 @@ def think(own: Record, tag: Record, policy: Record, tape: Record, sensors: Vecto
     elapsed = min(tag.time - own.thought, 10.0)
     if elapsed < _THINK_EVERY:
         return
+    common = scale = squares = 0.0
+    for i in range(tag.fresh_count):
+        distance = tag.links[tag.fresh[i] // 2].range * (tag.fresh[i] % 2 == 0)
+        misfit = min(max(own.misfits[tag.fresh[i]], -1.0 - 0.1 * distance), 1.0 + 0.1 * distance) * (distance != 0.0)
+        common, scale, squares = common + misfit / tag.fresh_count, scale + misfit * distance, squares + distance**2
+    share = min(elapsed, 1.0) / min(_LEAN_TIME, tag.time - own.born + 1.0)
+    own.lean[0] += share * (common - own.lean[0])
+    own.lean[1] += share * (scale / (squares + 100.0) - own.lean[1])
     if policy.learned:
         thought = tape.thoughts[tape.thought_count]
-        now, summary = thought.activations, (float(tag.fresh_count), own.misfit, tag.time - own.born)
+        now, summary = thought.activations, (float(tag.fresh_count), own.misfit, tag.time - own.born, common, own.lean[0], own.lean[1])
         describe_tag(own.mean, own.covariance, own.pushes, elapsed, summary, sensors, now.inputs)
         for i in range(lstm.PASSED):
             own.message[i] /= max(own.messages, 1)

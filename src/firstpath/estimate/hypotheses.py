@@ -29,12 +29,15 @@ from firstpath.estimate.layout import FLAT
 from firstpath.estimate.search import APART, find_modes
 from firstpath.estimate.state import position_covariance, position_of, state_count, velocity_of
 from firstpath.estimate.tape import MOVE
-from firstpath.statespace.errors import USUAL_ERROR, error_cost, reading
-from firstpath.statespace.layout import COMMON, LEVEL, POSITION, SCALE, VELOCITY
+from firstpath.statespace.errors import USUAL_ERROR, error_cost
+from firstpath.statespace.layout import COMMON, ATTITUDE, POSITION, SCALE, VELOCITY
+from firstpath.statespace.rotation import rotation_at, wrapped, yaw_of
+from firstpath.statespace.sensors import FREE
 from firstpath.statespace.plane import deviation_across, height_over
 
 JUMP_COST = 6.0  # that the track has been lost
 _UNLIKELY, _HOPELESS = 5.5, 30.0  # costs over the leader's, without and with the fresh misfits, that end a rival
+_TRUSTED = 10.0  # cost by which a sensor's hypothesis starts ahead of the radio's own, and the most that it can save up
 _TRIAL = 1.5  # s that a rival has to prove itself
 _MEMORY = 60.0  # s over which the history fades
 _NEAR = 2.5  # deviations from a plane, within which the tag may have crossed it
@@ -71,11 +74,8 @@ def search(own: Record, tag: Record, problem: Record, height: float, hinted: boo
                 problem.count, one.paired = problem.count + 1, paired
                 one.anchor[0], one.anchor[1], one.anchor[2] = vector(tag.links[tag.fresh[i] // 2].position)
                 one.reference[0], one.reference[1], one.reference[2] = vector(tag.links[max(heard.reference, 0)].position)
-                one.value = value = heard.measured - heard.predicted_error
-                if not paired:
-                    value = max(value - mean[COMMON], 0.0)
-                    read, slope = reading(value, mean[SCALE], mean[LEVEL])
-                    one.value += (value - read) / slope - mean[COMMON]
+                value = heard.measured - heard.predicted_error
+                one.value = (value - mean[COMMON] * (not paired)) / (1.0 + mean[SCALE])
                 one.noise = math.hypot(_noise(tag, heard), 0.5 * SPEED * (tag.time - heard.time))
                 middle += one.anchor[2] / tag.fresh_count
     problem.height, problem.offset_variance = height, own.covariance[COMMON, COMMON] + 1e-4
@@ -185,33 +185,57 @@ def fit_plane(tag: Record, side: Record, tape: Record) -> None:
     tag.plane.level, (tag.plane.normal[0], tag.plane.normal[1], tag.plane.normal[2]) = level, normal
 
 
+@lean
+def _are_alike(own: Record, better: Record, body: Record | None) -> bool:
+    if body is not None:
+        turn = wrapped(yaw_of(rotation_at(own.rotation)) - yaw_of(rotation_at(better.rotation)))
+        variance = better.covariance[ATTITUDE + 2, ATTITUDE + 2]
+        if own.kind != better.kind or own.up != better.up or turn**2 > min(variance, 0.1) + 0.01:
+            return False
+    return own.floor == better.floor and _is_at(better, position_of(own.mean), 0.5 * APART)
+
+
 @lean(forceinline=False)
-def weigh_rivals(tag: Record, policy: Record, elapsed: float) -> None:
+def weigh_rivals(tag: Record, policy: Record, elapsed: float, body: Record | None) -> None:
     """Set the costs and the leader, and end rivals that have lost or that have come to say the same as a better one."""
     leader, velocity = tag.hypotheses[tag.leader], velocity_of(tag.hypotheses[tag.leader].mean)
     renewed = min(elapsed * (1.0 / policy.drift_time + math.sqrt(dot(velocity, velocity)) / policy.drift_length), 1.0)
-    usual, best, started = misfit_cost(leader, tag, policy), tag.leader, leader.born == tag.time
+    usual, best, spared, started = misfit_cost(leader, tag, policy), tag.leader, -1, leader.born == tag.time
     for index in range(len(tag.hypotheses)):
         own = tag.hypotheses[index]
         if own.alive:
             excess = misfit_cost(own, tag, policy) - usual
-            own.history += renewed * min(max(excess, -JUMP_COST), JUMP_COST) - own.history * min(elapsed / _MEMORY, 1.0)
+            evidence = renewed * min(max(excess, -JUMP_COST), JUMP_COST)
+            if body is not None:  # headings and sensors differ in what they predict, more than in what they can fit
+                comparable = own.surprise != 0.0 and leader.surprise != 0.0 and (tag.supported or own.kind == leader.kind)
+                surprise = policy.x0 * min(elapsed / 0.05, 1.0) * min(max(own.surprise - leader.surprise, -3.0), 3.0) * comparable
+                evidence = surprise + evidence * (own.kind == leader.kind == FREE)
+                if own.kind != leader.kind:
+                    sign = 1.0 if own.kind == FREE else -1.0
+                    evidence, excess = evidence + sign * policy.x1 * min(elapsed, 1.0), excess + sign * _TRUSTED
+                    own.history = min(own.history, leader.history + _TRUSTED) if own.kind == FREE else own.history
+            own.history += evidence - own.history * min(elapsed / _MEMORY, 1.0)
             own.cost = own.prior + own.history + excess
     for index in range(len(tag.hypotheses)):
         own = tag.hypotheses[index]  # one round that fits elsewhere may be a glitch
         if own.alive and own.cost < tag.hypotheses[best].cost and (started or own.born < tag.time):
             best = index
+        if body is not None:
+            if own.alive and own.kind == FREE and (spared < 0 or own.cost < tag.hypotheses[spared].cost):
+                spared = index
     tag.leader, tag.rivals, leader = best, 0, tag.hypotheses[best]
     for index in range(len(tag.hypotheses)):
         own = tag.hypotheses[index]
-        if not own.alive or index == best:
-            continue
-        behind = own.prior + own.history - leader.prior - leader.history
-        own.alive = not (behind > _UNLIKELY and tag.time - own.born > _TRIAL) and own.cost < leader.cost + _HOPELESS
-        for other in range(len(tag.hypotheses)):
-            better = tag.hypotheses[other]
-            if other != index and better.alive and (better.cost <= own.cost or other == best):
-                own.alive &= own.floor != better.floor or not _is_at(better, position_of(own.mean), 0.5 * APART)
-        tag.rivals += own.alive
+        if own.alive and index != best and index != spared:
+            ahead = leader
+            if body is not None:
+                ahead = tag.hypotheses[spared] if own.kind == FREE else leader
+            behind = own.prior + own.history - ahead.prior - ahead.history
+            own.alive = not (behind > _UNLIKELY and tag.time - own.born > _TRIAL) and own.cost < ahead.cost + _HOPELESS
+            for other in range(len(tag.hypotheses)):
+                better = tag.hypotheses[other]
+                if other != index and better.alive and (better.cost <= own.cost or other == best):
+                    own.alive &= not _are_alike(own, better, body)
+        tag.rivals += own.alive and index != best
     if not tag.rivals:
         leader.prior = leader.history = leader.cost = 0.0

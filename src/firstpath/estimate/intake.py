@@ -23,7 +23,6 @@ _LEAST_SPREAD, _MOST_SPREAD = 0.1, 1000.0
 class Columns(NamedTuple):
     """Measurements as the tracker reads them. All from `reference` on are empty when absent."""
 
-    time: Array  # (n,) s
     anchor: Array  # (n,) int32
     value: Array  # (n,) m
     reference: Array  # int32

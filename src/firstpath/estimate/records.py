@@ -20,7 +20,7 @@ _FIX = [
 ]
 ANGLES = ("yaw", "yaw_sd", "roll", "pitch")
 FIX = np.dtype(_FIX, align=True)
-BODY_FIX = np.dtype([*_FIX, ("sensor", "u1"), *((name, "f8") for name in ANGLES)], align=True)
+BODY_FIX = np.dtype([*((name, "f8") for name in ANGLES), *_FIX, ("sensor", "u1")], align=True)
 NO_SENSOR, SENSOR_USED, SENSOR_SILENT, SENSOR_SET_ASIDE = range(4)
 
 

@@ -1,11 +1,47 @@
 """Cutting ranges into rounds."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from firstpath.core.algebra import compiled
 from firstpath.core.types import Array, Ranges
 
 MAX_AGE = 1.0  # s, by default, of a range that a single-round solver still uses
+
+
+class Samples(NamedTuple):
+    rows: Array  # (n,) SAMPLE, by body and then time
+    spans: Array  # (rounds, 2) the rows that each round brings
+
+
+class Rounds(NamedTuple):
+    """The moments at which there is to be a fix. A body may have some with no measurement."""
+
+    time: Array  # (rounds,) s
+    tag: Array  # (rounds,) int32
+    bounds: Array  # (rounds + 1,) each one's measurements
+    samples: Samples | None = None  # for bodies
+
+
+def rounds_of(ranges: Ranges) -> Rounds:
+    bounds = round_bounds(ranges)
+    return Rounds(ranges.time[bounds[:-1]], ranges.tag[bounds[:-1]], bounds)
+
+
+def with_samples(rounds: Rounds, samples: Array, owner: Array) -> tuple[Rounds, Array]:
+    """Give each round the (n,) SAMPLEs of its body since the one before. Also returns which samples are left over."""
+    order = np.lexsort((samples["time"], owner))
+    keys = owner[order] + 1j * samples["time"][order]  # complex numbers sort by their real part first
+    by_body = np.argsort(rounds.tag, kind="stable")
+    body = rounds.tag[by_body]
+    ends = np.searchsorted(keys, body + 1j * rounds.time[by_body], "right")
+    spans = np.empty((len(body), 2), np.int64)
+    spans[by_body, 1] = ends
+    spans[by_body, 0] = np.maximum(np.append(0, ends[:-1])[: len(ends)], np.searchsorted(owner[order], body))
+    taken = np.zeros(len(samples) + 1, np.int64)
+    np.add.at(taken, spans, (1, -1))
+    return rounds._replace(samples=Samples(samples[order], spans)), order[np.cumsum(taken)[:-1] == 0]
 
 
 def round_bounds(ranges: Ranges) -> Array:

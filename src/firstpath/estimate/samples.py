@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from firstpath.core.algebra import Record, dot, lean, plus, scaled, vector
-from firstpath.core.types import Array
+from firstpath.core.types import Array, Imu, Odometry
 from firstpath.statespace.rotation import from_vector, rotate, rotation_at, unrotate
-from firstpath.statespace.sensors import GRAVITY, SUMS, clear, integrate
+from firstpath.statespace.sensors import GRAVITY, INERTIAL, SUMS, WHEELED, clear, integrate
 
 # `linear` is specific force, or for wheels the speed along x. `kind` is INERTIAL or WHEELED.
 SAMPLE = np.dtype([("time", "f8"), ("linear", "f8", 3), ("rate", "f8", 3), ("kind", "i8")])
@@ -85,3 +85,14 @@ def sum_samples(sensor: Record, kind: int, wheeled: bool, samples: Array, start:
     integrate(sums, held, scaled(held, vector(last.linear)), scaled(held, vector(last.rate)), wheeled)
     if wheeled:
         sums.velocity[0], sums.velocity[1], sums.velocity[2] = vector(last.linear)
+
+
+def as_samples(sensor: Imu | Odometry) -> Array:
+    """(n,) SAMPLE."""
+    samples = np.zeros(len(sensor), SAMPLE)
+    samples["time"] = sensor.time
+    if isinstance(sensor, Imu):
+        samples["linear"], samples["rate"], samples["kind"] = sensor.force, sensor.rate, INERTIAL
+    else:
+        samples["linear"][:, 0], samples["rate"][:, 2], samples["kind"] = sensor.speed, sensor.yaw_rate, WHEELED
+    return samples

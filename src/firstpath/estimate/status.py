@@ -10,13 +10,19 @@ from firstpath.estimate.search import APART
 from firstpath.estimate.state import position_covariance, position_of, state_count, velocity_of
 from firstpath.estimate.tape import MARK, NOTHING, note
 from firstpath.statespace.kalman import copy_rows
-from firstpath.statespace.layout import COMMON, SCALE
+from firstpath.statespace.layout import ATTITUDE, COMMON, LAG, SCALE
+from firstpath.statespace.rotation import Rotation, put, rotation_at, tilt_of, unit, unrotate, wrapped, yaw_of
+from firstpath.statespace.sensors import FREE
+from firstpath.estimate.samples import is_heard
+from firstpath.estimate.records import NO_SENSOR, SENSOR_USED, SENSOR_SILENT, SENSOR_SET_ASIDE
 from firstpath.statespace.noise import FLOOR, HEIGHT_FLOOR, MOST_COMMON, MOST_SCALE, WIDENING
 from firstpath.statespace.plane import deviation_across, height_over, lift_for
 
 _SHORT, _LONG = 0.3, 0.8  # m that a measurement may read, past twice its white noise, and still agree
 _DOUBT_TIME, _MOST_DOUBT = 10.0, 0.15  # s, and the share of them for which the test may have failed
 _RIVAL_CHANCE = 0.02  # from which a fix is ambiguous
+_ANY_HEADING = math.pi / math.sqrt(3.0)  # rad, the deviation of a uniform one
+_YAW_WIDENING = 1.5
 _LOST_ABOVE = 15.0  # m of horizontal deviation
 
 
@@ -81,8 +87,36 @@ def report(fix: Record, mark: Record, position: Vector, velocity: Vector, covari
     fix.covariance[3] = 0.0 if zz == 0.0 else wide[5] + mark.floor[1]
 
 
+@lean
+def report_attitude(fix: Record, rotation: Rotation, variance: float) -> None:
+    fix.yaw, fix.yaw_sd = yaw_of(rotation), min(math.sqrt(_YAW_WIDENING * variance), _ANY_HEADING)
+    fix.roll, fix.pitch = tilt_of(unrotate(rotation, unit(2)))
+
+
 @lean(forceinline=False)
-def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: int) -> None:
+def _mark_body(own: Record, tag: Record, mark: Record) -> None:
+    """The heading's variance counts the rival headings. Until ranges or a sensor can show it, it is any."""
+    rotation, total, squares = rotation_at(own.rotation), 0.0, 0.0
+    for index in range(len(tag.hypotheses)):
+        other = tag.hypotheses[index]
+        if other.alive and other.kind == own.kind:
+            weight, turn = math.exp(min(own.cost - other.cost, 50.0)), yaw_of(rotation_at(other.rotation)) - yaw_of(rotation)
+            total, squares = total + weight, squares + weight * wrapped(turn) ** 2
+    mark.headed = tag.located and own.headed
+    mark.yaw_rivalry = squares / total if mark.headed else _ANY_HEADING**2
+    put(mark.rotation, rotation)
+    mark.absorbed[0], mark.absorbed[1], mark.absorbed[2] = vector(own.absorbed)
+    fix, heard = mark.fix, is_heard(tag.sensors[0], tag.time) or is_heard(tag.sensors[1], tag.time)
+    report_attitude(fix, rotation, own.covariance[ATTITUDE + 2, ATTITUDE + 2] + mark.yaw_rivalry)
+    if fix.status == LOST:
+        fix.yaw = fix.yaw_sd = fix.roll = fix.pitch = np.nan
+    fix.sensor = NO_SENSOR
+    if tag.tried > -np.inf:
+        fix.sensor = SENSOR_SILENT if not heard else SENSOR_SET_ASIDE if own.kind == FREE else SENSOR_USED
+
+
+@lean(forceinline=False)
+def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: int, body: Record | None) -> None:
     """End a hypothesis's round with the fix that it would give, in the tape's next mark."""
     mark, covariance = tape.marks[tape.mark_count], position_covariance(own.covariance)
     fix, position, reach = mark.fix, position_of(own.mean), _LOST_ABOVE
@@ -113,7 +147,12 @@ def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: i
         mark.widening = own.factors[WIDENING] * policy.widening
         for i in range(6):
             mark.rivalry[i] = rivalry[i]
-        report(fix, mark, position, velocity_of(own.mean), covariance, 1.0)
+        now = position
+        if body is not None:
+            now = plus(position, own.mean[LAG], velocity_of(own.mean))
+        report(fix, mark, now, velocity_of(own.mean), covariance, 1.0)
+    if body is not None:
+        _mark_body(own, tag, mark)
     if tape.purpose != NOTHING:
         copy_rows(mark.covariance, own.covariance, len(mark.mean), state_count(tag))
         for state in range(len(mark.mean)):

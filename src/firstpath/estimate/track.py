@@ -7,6 +7,8 @@ import numpy as np
 
 from firstpath.core.algebra import Record, dot, lean, plus, vector
 from firstpath.core.types import Array
+from firstpath.estimate import body as bodies
+from firstpath.statespace.sensors import FREE, INERTIAL, WHEELED
 from firstpath.estimate.filter import begin, bounce, correct, predict, start_at, think
 from firstpath.estimate.hypotheses import (
     JUMP_COST,
@@ -19,6 +21,7 @@ from firstpath.estimate.hypotheses import (
     weigh_rivals,
 )
 from firstpath.estimate.intake import REJECTED, Columns, take_in
+from firstpath.estimate.rounds import Samples
 from firstpath.estimate.state import position_of
 from firstpath.estimate.status import add_doubt, agrees, mark_round, test
 from firstpath.estimate.tape import NOTHING, rewind, share_used
@@ -67,7 +70,7 @@ def _adopt(tag: Record, parent: int, policy: Record, tape: Record, side: Record,
             own = tag.hypotheses[index]
             own.misfit = 0.1 * math.sqrt(2.0 * min(modes[number].cost, 20.0) / tag.fresh_count)
             if fresh:
-                start_at(own, tag, tape, position)
+                start_at(own, tag, tape, position, body)
                 own.prior = own.cost = _side_cost(side, modes[number].position)
             correct(own, tag, policy, tape, position, True, body)
             own.corrected = tag.time
@@ -93,7 +96,7 @@ def _challenge(tag: Record, policy: Record, tape: Record, consistent: bool, body
             index = branch(tag, tag.leader, JUMP_COST)
             leader.cost += _WORTH_A_FILTER + JUMP_COST
             if index >= 0:
-                start_at(tag.hypotheses[index], tag, tape, position)
+                start_at(tag.hypotheses[index], tag, tape, position, body)
                 tag.hypotheses[index].history, tag.patience = leader.history, _CHECK_EVERY
                 correct(tag.hypotheses[index], tag, policy, tape, position, True, body)
 
@@ -119,7 +122,11 @@ def _advance(tag: Record, policy: Record, tape: Record, side: Record, elapsed: f
         for i in range(slots):
             own = hypotheses[(tag.leader + i) % len(hypotheses)]
             if own.alive:
-                predict(own, tag, policy, tape, elapsed)
+                if body is None:
+                    predict(own, tag, policy, tape, elapsed)
+                else:
+                    own.surprise = 0.0
+                    bodies.predict(own, tag, policy, tape, elapsed)
                 if tag.sided:
                     bounce(own, tag.plane)
         for i in range(slots):
@@ -140,17 +147,23 @@ def _advance(tag: Record, policy: Record, tape: Record, side: Record, elapsed: f
         if not tag.sided and dot(vector(tag.plane.normal), vector(tag.plane.normal)) > 0.0:
             mirror(tag, tape, False)
         if tag.rivals:
-            weigh_rivals(tag, policy, elapsed)
-    for i in range(len(hypotheses) - 1 if tag.rivals and tape.purpose != NOTHING or tag.rivals else 0, -1, -1):
+            weigh_rivals(tag, policy, elapsed, body)
+        if body is not None:
+            bodies.manage(tag, tape)
+    for i in range(len(hypotheses) - 1 if tag.rivals else 0, -1, -1):
         own = hypotheses[(tag.leader + i) % len(hypotheses)]
         if own.alive:
             if tag.located:
                 consistent = test(own, tag)[1]
                 if i == 0:
                     add_doubt(tag, consistent, elapsed)
-                think(own, tag, policy, tape, (0.0, 0.0, 0.0))
+                sensors = (0.0, 0.0, 0.0)
+                if body is not None:
+                    rate = tag.sensors[max(own.kind - 1, 0)].last.rate[2] * (own.kind != FREE)
+                    sensors = 1.0 * (own.kind == INERTIAL), 1.0 * (own.kind == WHEELED), rate
+                think(own, tag, policy, tape, sensors)
             if i == 0 or tape.purpose != NOTHING:
-                mark_round(own, tag, policy, tape, number)
+                mark_round(own, tag, policy, tape, number, body)
     return tape.mark_count - 1
 
 
@@ -160,6 +173,7 @@ def track_rounds(
     tapes: Array,
     room: float,
     tags: Array,
+    round_time: Array,
     round_tag: Array,
     bounds: Array,
     columns: Columns,
@@ -169,12 +183,13 @@ def track_rounds(
     policy_of: Array,
     fixes: Array,
     verdicts: Array,
+    samples: Samples | None,
 ) -> int:
     """Fill in the FIX record of each of `rounds`. Round r is rows bounds[r]:bounds[r + 1], of tag round_tag[r].
 
     It stops early once a tape that is kept has used the share `room`. Returns how many rounds were done.
     """
-    tape, body = tapes[0], None
+    tape = tapes[0]
     for done in range(len(rounds)):
         if tape.purpose == NOTHING:
             rewind(tape)
@@ -182,14 +197,18 @@ def track_rounds(
             return done
         number = rounds[done]
         code, start, end = round_tag[number], bounds[number], bounds[number + 1]
-        tag, policy, time = tags[code], policies[policy_of[code]], columns.time[start]
+        tag, policy, time = tags[code], policies[policy_of[code]], round_time[number]
         if not (tag.begun and 0.0 <= time - tag.time < FORGET_AFTER):
             tag.height, tag.first_link = heights[code], len(tag.hypotheses[0].mean) - 2 * len(tag.links)
             _begin(tag, policy, tape, time)
+            if samples is not None:
+                bodies.begin_body(tag)
         elapsed, tag.time = time - tag.time, time
         take_in(tag, columns, start, end, surroundings.anchors, surroundings.mounts, tape.order, verdicts)
+        if samples is not None:
+            bodies.take_samples(tag, samples.rows[samples.spans[number, 0] : samples.spans[number, 1]], elapsed)
         side = surroundings.sides[int(math.isnan(tag.height))]
-        fixes[number] = tape.marks[_advance(tag, policy, tape, side, elapsed, number, body)].fix
+        fixes[number] = tape.marks[_advance(tag, policy, tape, side, elapsed, number, samples)].fix
         for i in range(tag.round_count * tag.located):
             if not agrees(tag.hypotheses[tag.leader], tag, tag.round[i]):
                 verdicts[tag.heard[tag.round[i]].row] = REJECTED

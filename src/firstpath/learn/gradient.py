@@ -17,10 +17,11 @@ from firstpath.estimate.state import record_type
 from firstpath.estimate.tape import BEGIN, FADE, MARK, THINK, UPDATE, transpose
 from firstpath.statespace import features, kalman, noise
 from firstpath.statespace.lanes import add, load, scale, store
-from firstpath.statespace.layout import ATTITUDE, COMMON, DRIFT, OFFSET, POSITION, REFERENCE, SCALE, VELOCITY, Blocks
+from firstpath.statespace.layout import ATTITUDE, COMMON, DRIFT, OFFSET, POSITION, RATE_BIAS, REFERENCE, SCALE, VELOCITY, Blocks
 from firstpath.statespace.lstm import FACTORS, FEATURES, GATES, INPUTS, MEMORY, PASSED, REACH, UNITS, WEIGHTS
 from firstpath.statespace.motion import track_direction, turn_input
 
+PRIORS = ("common", "scale", "offset")  # the constants that are trained too
 _NUDGE = 1e-6  # for the finite differences of `noise.weigh`
 _CELL = np.dtype([("slope", WEIGHTS), ("gates", "f4", (GATES, INPUTS))])  # the gradient, and the gates' transpose
 
@@ -37,12 +38,13 @@ def adjoint_type(blocks: Blocks) -> np.dtype:
             ("links", MEMORY, blocks.links),
             ("memory", MEMORY),
             ("gates", "f4", GATES),
-            ("inputs", "f4", INPUTS),
+            ("inputs", "f4", INPUTS + -INPUTS % 16),
             ("head", "f4", FACTORS),
             ("factors", "f8", FACTORS),  # by the logarithm of each of the tag's
             ("link_factors", "f8", FACTORS),
             ("message", "f4", PASSED),
             ("pushes", "f8", 3),
+            ("priors", "f8", 3),  # by the logarithm of each of PRIORS
             ("variance", "f8"),  # R of the last update
             ("shift", "f8"),
             ("reference", "f8"),  # the variance of its reference's noise
@@ -148,6 +150,7 @@ def _link(step: Record, thought: Record, row: Record, first_link: int, policy: R
     surprise = read[features.SURPRISE] + math.copysign(1.0, seen.innovation) * read[features.SURPRISE_SIZE]
     surprise *= 0.5 / math.sqrt(variance)
     innovation += read[features.INNOVATION] / features.FINE + read[features.WIDE_INNOVATION] / features.COARSE + surprise
+    innovation += math.copysign(1.0 / features.FINE, seen.innovation) * read[features.INNOVATION_SIZE]
     predicted += read[features.PREDICTED] / (2.0 * features.FINE * math.sqrt(seen.predicted + 1e-9))
     predicted -= 0.5 * surprise * seen.innovation / variance
     bar.mean[drift] += own + read[features.DRIFT] / features.FINE + read[features.WIDE_DRIFT] / features.COARSE
@@ -195,14 +198,18 @@ def _process_noise(motion: Record, mark: Record, count: int, bar: Record, scratc
                 factors[noise.VERTICAL] += motion.densities[2] * density
             else:
                 along, level = along + density * (y if i else x) * (y if j else x), level + density * (i == j)
+    if motion.driven and motion.spreads[2]:  # an IMU's noise has no direction
+        along = level
     factors[noise.ALONG] += motion.densities[0] * along
     factors[noise.ACROSS] += motion.densities[1] * (level - along)
-    factors[noise.COMMON_NOISE] += motion.noise[COMMON, COMMON] * matrix[COMMON, COMMON]
-    factors[noise.SCALE_NOISE] += motion.noise[SCALE, SCALE] * matrix[SCALE, SCALE]
+    factors[noise.COMMON_NOISE] += 2.0 * motion.noise[COMMON, COMMON] * matrix[COMMON, COMMON]
+    factors[noise.SCALE_NOISE] += 2.0 * motion.noise[SCALE, SCALE] * matrix[SCALE, SCALE]
     if motion.driven:
         for index in range(ATTITUDE, ATTITUDE + 3):
             factors[noise.RATE_NOISE] += motion.noise[index, index] * matrix[index, index]
         return
+    for index in range(ATTITUDE + 2, len(motion.input), RATE_BIAS - ATTITUDE):  # a body with no sensor
+        factors[noise.RATE_NOISE] += motion.noise[index, index] * matrix[index, index]
     for axis in range(3):
         p, v = POSITION + axis, VELOCITY + axis
         if axis < 2:
@@ -257,6 +264,8 @@ def backpropagate(tapes: Array, lasts: Array, policies: Array, fixes: Array, slo
             elif step.kind == FADE:
                 if step.at == REFERENCE:
                     bar.reference = bar.covariance[REFERENCE, REFERENCE]
+                else:  # a prior: of the common offset, the scale or a link's offset
+                    bar.priors[min(step.at - COMMON, 2)] += 2.0 * step.added * bar.covariance[step.at, step.at]
                 kalman.fade(bar.mean, bar.covariance, step.count, step.at, step.kept, 0.0)
             elif step.kind == THINK:
                 _think(tape.thoughts[step.at], policy, bar)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from firstpath.core.types import Array, Ranges
-from firstpath.estimate.state import COMPONENTS
+from firstpath.core.types import COMPONENTS
 from firstpath.learn.export import to_onnx
 from firstpath.models.features import CIR_FEATURES, FEATURES, HAS_CIR, cir_features, link_features, no_history
 from firstpath.models.file import ModelFile

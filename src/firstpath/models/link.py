@@ -8,7 +8,7 @@ import numpy as np
 
 from firstpath.core.algebra import compiled
 from firstpath.core.types import Array, ErrorMixture, Ranges, Site
-from firstpath.estimate.state import COMPONENTS
+from firstpath.core.types import COMPONENTS
 from firstpath.models.features import CIR_FEATURES, FEATURES, FIRST, HAS_CIR, cir_features, link_features, no_history
 from firstpath.models.file import ModelFile, read_model_file
 from firstpath.models.runtime import open_graph

@@ -41,11 +41,17 @@ def random_run(rng: np.random.Generator, sort: str | None = None) -> Run:
     cir = sort in ("moving", "still", "single") and dice.happens(0.06)
     run = simulate(build_scenario(keys), int(rng.integers(2**31)), cir=cir)
     ranges = _as_logged(dice, run.ranges)
+    if not cir and dice.happens(0.06):
+        ranges = _partly_known(dice, ranges, run.device_error)
     if sort == "single":  # a few of the anchors, as in a large site
         ranges = ranges.take(rng.random(len(ranges)) < max(dice.between(5, 9) / len(ranges.anchors), 0.5))
     surveyed = run.site.positions + rng.normal(0, dice.scale(0.002, 0.02) * (1 + _width(keys) / 40), (len(ranges.anchors), 3))
+    if dice.happens(0.04):  # an ideal radio, as in a user's own tests
+        noise = rng.normal(0, dice.pick(0.0005, 0.02, 0.05, 0.05, 0.1), len(ranges))
+        ranges = replace(ranges, range=ranges.true_range + noise, rx_power=None, fp_power=None, cir=None)
+        surveyed = run.site.positions
     heights = {}
-    if all(tag["motion"] != "drone" for tag in keys["tags"]) and dice.happens(0.7):
+    if keys["tags"][0]["motion"] != "drone" and dice.happens(0.7):
         error = rng.normal(0, dice.scale(0.005, 0.06))
         known = zip(run.truth.tag.tolist(), run.truth.position[:, 2].tolist(), strict=True)
         heights = {run.truth.tags[tag]: z + error for tag, z in reversed(list(known))}
@@ -174,3 +180,11 @@ def _as_logged(dice: Dice, ranges: Ranges) -> Ranges:
     if dice.happens(0.25):
         powers[dice.pick(0, 1)] = None
     return replace(ranges, rx_power=powers[0], fp_power=powers[1])
+
+
+def _partly_known(dice: Dice, ranges: Ranges, device_error: Array) -> Ranges:
+    """With what a site's model, or a user's own, might predict: most of the offsets, and some of the rest."""
+    rest = np.clip(ranges.range - ranges.true_range - device_error, -0.3, 1.0)
+    predicted = dice.between(0.7, 1.1) * device_error + dice.between(0, 0.5) * rest
+    spread = dice.scale(0.05, 0.2) * (1 + dice.between(0, 3) * np.abs(rest)) if dice.happens(0.7) else None
+    return replace(ranges, predicted_error=predicted, error_sd=spread)

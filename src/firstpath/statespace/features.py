@@ -14,13 +14,14 @@ SLOW, FAST = 0.3, 3.0  # m/s
 
 # The features that training follows back into the filter.
 INNOVATION, WIDE_INNOVATION, SURPRISE, SURPRISE_SIZE, PREDICTED, DRIFT, WIDE_DRIFT, OFFSET, DRIFT_DEVIATION = range(1, 10)
+INNOVATION_SIZE = 24
 PUSH_ALONG, PUSH_ACROSS, PUSH_UP, PUSH_SIZE, SPEED, COMMON_ERROR, SCALE_ERROR, FAST_SPEED = range(1, 9)
 VEERING, SPEEDING = 22, 23
 
 
 @lean
 def describe_link(
-    seen: Record, heard: Record, row: Record, offset: float, drift_variance: float, role: int, found: bool, into: Array
+    seen: Record, heard: Record, row: Record, offset: float, drift_variance: float, lasting: float, rank: float, role: int, found: bool, into: Array
 ) -> None:
     """`role` is 0 for a range, and 1 or -1 for a difference's anchor or reference. `found` says that the innovation
     is against a position from a search, which has used this measurement already.
@@ -36,6 +37,7 @@ def describe_link(
     into[10], into[11], into[12] = elapsed / 0.05, elapsed, seen.moved / 0.2
     into[13], into[14] = row.distance / 8.0, 2.0 * abs(row.slope[2])
     into[15], into[16], into[17] = 3.0 * found, 3.0 * role, 3.0 * heard.repeated
+    into[24], into[25], into[26], into[27] = abs(seen.innovation) / FINE, lasting / FINE, rank, 2.0 / (row.distance + 0.5)
     own = role >= 0  # the radio's diagnostics are of the anchor's link
     into[18], into[19], into[20] = own * heard.gap, own * heard.fading, own * heard.strength
     into[21], into[22], into[23] = 3.0 * heard.modelled, own * heard.predicted_error / 0.3, seen.spread - 1.0
@@ -56,9 +58,10 @@ def push_rate(elapsed: float) -> float:
 
 @lean
 def describe_tag(
-    mean: Array, covariance: Array, pushes: Record, elapsed: float, summary: Vector, sensors: Vector, into: Array
+    mean: Array, covariance: Array, pushes: Record, elapsed: float, summary: tuple, sensors: Vector, into: Array
 ) -> None:
-    """`summary` is how many measurements are fresh, their RMS misfit in m, and the seconds since the start.
+    """`summary` is how many measurements are fresh, their RMS misfit in m, the seconds since the start, their mean
+    misfit, and its long-run mean in m and as a share of the range.
 
     `sensors` is 1 or 0 for an IMU and for odometry, and then the rate of turn in rad/s.
     """
@@ -76,5 +79,6 @@ def describe_tag(
     into[15] = math.sqrt(max(covariance[COMMON, COMMON], 0.0)) / FINE
     into[16], into[17], into[18] = (summary[0] - 4.0) / 3.0, summary[1] / FINE, 3.0 / (summary[2] + 0.3)
     into[19], into[20], into[21] = 3.0 * sensors[0], 3.0 * sensors[1], abs(sensors[2]) / 0.5
+    into[24], into[25], into[26], into[27] = summary[3] / FINE, summary[4] / FINE, abs(summary[5]) / 0.002, 0.0
     into[VEERING] = push_rate(elapsed) * (x * push[1] - y * push[0])
     into[SPEEDING] = push_rate(elapsed) * (x * push[0] + y * push[1])

@@ -12,7 +12,7 @@ from firstpath.core.algebra import Record, lean
 from firstpath.core.types import Array
 from firstpath.statespace.lanes import add, load, scale, store
 
-FEATURES, PASSED, UNITS, FACTORS = 24, 8, 32, 16
+FEATURES, PASSED, UNITS, FACTORS = 28, 8, 32, 16
 INPUTS, GATES = FEATURES + PASSED + UNITS, 4 * UNITS
 REACH = np.float32(0.85)  # k, which keeps a factor between 1 / 150 and 150
 HALF_GATES = GATES // 2  # summed at once; more would not fit in the registers of most processors
@@ -24,7 +24,7 @@ MEMORY = np.dtype([("hidden", "f4", UNITS), ("cell", "f4", UNITS)])
 # One step's working values, which training reads back.
 ACTIVATIONS = np.dtype(
     [
-        ("inputs", "f4", INPUTS),
+        ("inputs", "f4", INPUTS + -INPUTS % 16),
         ("gates", "f4", GATES),
         ("before", "f4", UNITS),  # c
         ("squashed", "f4", UNITS),  # tanh of the new c
@@ -50,7 +50,7 @@ def _tanh(x: float) -> float:
 @lean(forceinline=False)
 def step(weights: Record, memory: Record, passed: Array, now: Record) -> None:
     """Advance `memory` by the raw features at the start of now.inputs, and set now.factors."""
-    for i in range(FEATURES):
+    for i in range(FEATURES + PASSED // 2):  # a whole number of registers; the extra ones are overwritten
         now.inputs[i] /= _ONE + abs(now.inputs[i])
     store(now.inputs, FEATURES, load(passed, 0, PASSED))
     store(now.inputs, FEATURES + PASSED, load(memory.hidden, 0, UNITS))

@@ -31,8 +31,9 @@ class Constants:
 
     # Deviations of the calibration, before any range
     common: float = 0.13  # m
-    scale: float = 0.004
+    scale: float = 0.005
     offset: float = 0.04  # m, of each link
+    reopening: float = 0.01  # per s, at which misfits that lean one way add to the first two's variance
     offset_time: float = 200.0  # s
     # Each link's error
     white: float = 0.1  # m
@@ -59,10 +60,6 @@ class Constants:
     height_floor: float = 0.3  # m
     unaveraged: float = 1.5
     unlike: float = 0.3
-    x0: float = 1.0
-    x1: float = 0.05
-    x2: float = 0.0
-    x3: float = 0.0
     x0: float = 1.0
     x1: float = 1.0
     passes: float = 8
