@@ -15,7 +15,7 @@ from firstpath.evaluate.metrics import Score, evaluate
 from firstpath.learn.data import load_runs
 from firstpath.learn.site import PARTS, train_site
 from firstpath.models.load import ModelChoice
-from firstpath.models.site import SiteModel
+from firstpath.models.site.model import SiteModel
 from firstpath.models.windows import link_codes
 
 Row = Iterable[object]

@@ -16,8 +16,8 @@ from firstpath.core.types import ErrorMixture
 from firstpath.learn.link import LinkLstm, window_inputs
 from firstpath.learn.shipped import simulate_sites, train_network
 from firstpath.models.default import ByColumns
-from firstpath.models.link import SHIPPED, shipped_network
-from firstpath.models.prior import Prior
+from firstpath.models.noise.link import SHIPPED, shipped_network
+from firstpath.models.noise.prior import Prior
 from firstpath.simulate.run import simulate
 from firstpath.simulate.scenario import load_scenario
 

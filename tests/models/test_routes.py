@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from firstpath.core.types import Fixes
-from firstpath.models.routes import Routes
+from firstpath.models.site.routes import Routes
 
 WIDTH = 0.03
 ALONG = np.arange(0, 100, 0.01)

@@ -133,6 +133,7 @@ class Ranges(Rows):
     error_sd: Array | None = None  # (n,) m, likewise
     reference: Array | None = None  # (n,) int32 into `anchors`: `range` is less the distance to it. -1 for a range.
     antenna: Array | None = None  # (n,) int32, which of its antennas measured, once `tag` has come to name a body
+    terms: Array | None = None  # (n, 5), what a site model makes of each row before its position is known
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -226,6 +227,12 @@ class ErrorMixture(Rows):
     weights: Array  # (n, components), each row summing to 1
     means: Array  # (n, components) m
     deviations: Array  # (n, components) m
+
+    @classmethod
+    def normal(cls, mean: Any, deviation: Any) -> Self:
+        """One Gaussian for each range, from (n,) metres. Either may be one number for all."""
+        mean, deviation = np.broadcast_arrays(np.asarray(mean, float), np.asarray(deviation, float))
+        return cls(np.ones((mean.size, 1)), mean.reshape(-1, 1), deviation.reshape(-1, 1))
 
     def mean(self) -> Array:
         """(n,) m."""

@@ -13,6 +13,7 @@ from firstpath.estimate.layout import Layout
 from firstpath.estimate.records import BODY_FIX, FIX, to_fixes
 from firstpath.estimate.rounds import Rounds, Samples, group_by_code
 from firstpath.estimate.state import lazy_zeros, tag_type
+from firstpath.estimate.terms import Terms
 from firstpath.estimate.track import Surroundings
 from firstpath.estimate.worker import Block, Worker
 from firstpath.statespace.layout import TAG, Blocks
@@ -49,33 +50,36 @@ class Engine:
 
     def __init__(self, layout: Layout, policies: Array, blocks: Blocks = TAG, threads: int = 1, worker: Worker | None = None) -> None:
         self.layout, self.policies, self.mounts = layout, policies, _AT_ORIGIN
+        self.policy_of = np.zeros(0, np.uint8)  # (tags,) into the policies; by default the first
         self._blocks, self._threads = blocks, threads
         self.tags, self._workers = lazy_zeros(0, tag_type(blocks)), [worker or Worker(blocks)]
 
     def forget(self, tag: int) -> None:
         self.tags["begun"][tag : tag + 1] = False
 
-    def block(self, ranges: Ranges, rounds: Rounds, heights: Array) -> Block:
+    def block(self, ranges: Ranges, rounds: Rounds, heights: Array, terms: Terms | None = None) -> Block:
         if len(ranges.tags) > len(self.tags):
             self.tags = _grown(self.tags, max(len(ranges.tags), 2 * len(self.tags)))
         layout = self.layout
-        surroundings = Surroundings(layout.anchors, layout.sides, self.mounts, layout.levels)
+        surroundings = Surroundings(layout.storeys, layout.sides, self.mounts, float(next(iter(layout.floors.values()), 0.0)))
         fixes, verdicts = np.empty(len(rounds.time), FIX if self._blocks is TAG else BODY_FIX), np.empty(len(ranges), np.uint8)
-        policies = self.policies, np.zeros(len(ranges.tags), np.uint8)
-        return Block(self.tags, *rounds[:3], _columns(ranges), surroundings, heights, *policies, fixes, verdicts, rounds.samples)
+        if len(self.policy_of) < len(ranges.tags):
+            self.policy_of = np.zeros(len(ranges.tags), np.uint8)
+        policies = self.policies, self.policy_of
+        return Block(self.tags, *rounds[:3], _columns(ranges), surroundings, heights, *policies, fixes, verdicts, rounds.samples, terms)
 
-    def run(self, ranges: Ranges, rounds: Rounds, heights: Array, smoothed: int | None = None) -> Estimate:
+    def run(self, ranges: Ranges, rounds: Rounds, heights: Array, smoothed: int | None = None, terms: Terms | None = None) -> Estimate:
         """Track; or smooth the first `smoothed` rounds, with the rest only read ahead.
 
         `heights` is (tags,) m, NaN for 3D.
         """
-        block = self.block(ranges, rounds, heights)
+        block = self.block(ranges, rounds, heights, terms)
         if smoothed is None and len(ranges) < FEW_ROWS:  # as a live stream gives them: not worth sorting by tag
             self._workers[0].track(block, np.arange(len(rounds.time)))
         else:
             self._share_out(block, len(ranges.tags), smoothed)
         records, bounds = block.fixes[:smoothed], rounds.bounds[: None if smoothed is None else smoothed + 1]
-        fixes = to_fixes(records, rounds.time[:smoothed], rounds.tag[:smoothed], ranges.tags, self.layout.origin)
+        fixes = to_fixes(records, rounds.time[:smoothed], rounds.tag[:smoothed], ranges.tags, self.layout)
         return Estimate(fixes, bounds, block.verdicts[: bounds[-1]], None if self._blocks is TAG else records["sensor"])
 
     def _share_out(self, block: Block, tags: int, revised_before: int | None) -> None:

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from firstpath.core.algebra import ZERO, sight, free_part, plus_outer, inverse, plus_diagonal, times, Record, Vector, dot, lean, plus, vector
-from firstpath.estimate.state import position_covariance, position_of, state_count, velocity_of
+from firstpath.statespace.errors import THROUGH_SLAB
+from firstpath.estimate.state import through_slab, position_covariance, position_of, state_count, velocity_of
 from firstpath.estimate.tape import BEGIN, CHART, FADE, MOVE, THINK, TRAINING, UPDATE, note
 from firstpath.statespace import kalman, lstm
 from firstpath.statespace.features import describe_link, describe_tag, push_scales
@@ -208,7 +209,8 @@ def _consult(
     block = row.other if role < 0 else row.link
     link, drift, seen = own.links[(block - tag.first_link) // 2], block + DRIFT, thought.seen
     seen.innovation, seen.predicted, seen.leeway = against
-    seen.drift, seen.spread = own.mean[drift], heard.spread
+    slab = through_slab(tag.links[(block - tag.first_link) // 2], own.mean[POSITION + 2])
+    seen.drift, seen.spread = own.mean[drift], heard.spread * (THROUGH_SLAB if slab else 1.0)
     seen.elapsed, seen.moved = tag.time - link.time, own.travelled - link.travelled
     link.time, link.travelled = tag.time, own.travelled
     misfit = min(max(seen.innovation + _link_error(own, block), -1.0), 1.0)

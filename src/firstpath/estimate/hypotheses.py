@@ -27,9 +27,9 @@ from firstpath.estimate.filter import SPEED, move, next_motion
 from firstpath.estimate.intake import OLDEST
 from firstpath.estimate.layout import FLAT
 from firstpath.estimate.search import APART, find_modes
-from firstpath.estimate.state import position_covariance, position_of, state_count, velocity_of
+from firstpath.estimate.state import through_slab, position_covariance, position_of, state_count, velocity_of
 from firstpath.estimate.tape import MOVE
-from firstpath.statespace.errors import USUAL_ERROR, error_cost
+from firstpath.statespace.errors import THROUGH_SLAB, USUAL_ERROR, error_cost
 from firstpath.statespace.layout import COMMON, ATTITUDE, POSITION, SCALE, VELOCITY
 from firstpath.statespace.rotation import rotation_at, wrapped, yaw_of
 from firstpath.statespace.sensors import FREE
@@ -43,13 +43,17 @@ _MEMORY = 60.0  # s over which the history fades
 _NEAR = 2.5  # deviations from a plane, within which the tag may have crossed it
 _BOUNCE_COST, _BOUNCE_TIME = 3.0, 2.0  # that a tag turned back at the plane, and the s near it over which that fades
 _HEIGHT_HINT = 3.0  # m, deviation of a search's height from the last one, or from the anchors'
+_USUAL_HEIGHT = 1.0  # m above a floor
+_SLAB_COST = math.log(THROUGH_SLAB)
 _PLANE_EVERY = 1.0  # s
 
 
 @lean
-def _noise(tag: Record, heard: Record) -> float:
-    """The scale of a measurement's error in m, if the tag has moved since."""
-    return USUAL_ERROR * heard.spread * (1.4 if heard.reference >= 0 else 1.0)
+def _noise(tag: Record, slot: int, z: float) -> tuple[float, float]:
+    """The scale of a measurement's error in m for a tag at height z, and the cost of its being wider through a slab."""
+    heard = tag.heard[slot]
+    noise = USUAL_ERROR * heard.spread * (1.4 if heard.reference >= 0 else 1.0)
+    return (noise * THROUGH_SLAB, _SLAB_COST) if through_slab(tag.links[slot // 2], z) else (noise, 0.0)
 
 
 @lean(forceinline=False)
@@ -57,15 +61,15 @@ def misfit_cost(own: Record, tag: Record, policy: Record) -> float:
     """Of the fresh misfits and of the shared calibration, which a wrong position would lean on."""
     cost = error_cost(own.mean[COMMON], 2.0 * policy.common, True) + error_cost(own.mean[SCALE], 0.02, True)
     for i in range(tag.fresh_count):
-        heard = tag.heard[tag.fresh[i]]
-        cost += error_cost(own.misfits[tag.fresh[i]], _noise(tag, heard), heard.reference >= 0)
+        noise, slab = _noise(tag, tag.fresh[i], own.mean[POSITION + 2])
+        cost += slab + error_cost(own.misfits[tag.fresh[i]], noise, tag.fresh[i] % 2 == 1)
     return cost
 
 
 @lean(forceinline=False)
-def search(own: Record, tag: Record, problem: Record, height: float, hinted: bool) -> None:
-    """Find the positions that the fresh measurements allow, with a hypothesis's calibration and perhaps its position."""
-    mean, problem.count, middle = own.mean, 0, 0.0
+def _pose(own: Record, tag: Record, problem: Record, z: float) -> None:
+    """Set the search the fresh measurements, less a hypothesis's calibration, for a tag at about height z."""
+    problem.count, problem.slabs = 0, 0.0
     for paired in range(2):
         problem.ranges = problem.count
         for i in range(tag.fresh_count):
@@ -74,25 +78,43 @@ def search(own: Record, tag: Record, problem: Record, height: float, hinted: boo
                 problem.count, one.paired = problem.count + 1, paired
                 one.anchor[0], one.anchor[1], one.anchor[2] = vector(tag.links[tag.fresh[i] // 2].position)
                 one.reference[0], one.reference[1], one.reference[2] = vector(tag.links[max(heard.reference, 0)].position)
-                value = heard.measured - heard.predicted_error
-                one.value = (value - mean[COMMON] * (not paired)) / (1.0 + mean[SCALE])
-                one.noise = math.hypot(_noise(tag, heard), 0.5 * SPEED * (tag.time - heard.time))
-                middle += one.anchor[2] / tag.fresh_count
-    problem.height, problem.offset_variance = height, own.covariance[COMMON, COMMON] + 1e-4
-    problem.hint[0], problem.hint[1], problem.hint[2] = position_of(mean)
-    if not math.isnan(height):
-        problem.hint[2] = height
-    elif not tag.located:
-        problem.hint[2] = middle + tag.sided * tag.plane.normal[2]  # tags are seldom on the anchors' plane
-    held = (0.0, 0.0, 0.0, 0.0, 0.0, _HEIGHT_HINT**-2 * math.isnan(height))
+                one.value = (heard.measured - heard.predicted_error - own.mean[COMMON] * (1 - paired)) / (1.0 + own.mean[SCALE])
+                noise, slab = _noise(tag, tag.fresh[i], z)
+                one.noise, problem.slabs = math.hypot(noise, 0.5 * SPEED * (tag.time - heard.time)), problem.slabs + slab
+    problem.hint[0], problem.hint[1], problem.hint[2] = own.mean[POSITION], own.mean[POSITION + 1], z
+    problem.height, problem.offset_variance = z + 0.0 * tag.height, own.covariance[COMMON, COMMON] + 1e-4
+
+
+@lean(forceinline=False)
+def search(own: Record, tag: Record, problem: Record, hinted: bool) -> None:
+    """Find the positions that the fresh measurements allow: near the hypothesis if `hinted`, or else on the floor of
+    any anchor that is heard.
+    """
+    held = (0.0, 0.0, 0.0, 0.0, 0.0, _HEIGHT_HINT**-2 * math.isnan(tag.height))
     if hinted:
         held = inverse(plus_diagonal(position_covariance(own.covariance), 1e-4))
     for i in range(6):
         problem.hint_information[i] = held[i]
-    problem.side.level = tag.plane.level * tag.sided
+    problem.side.level, problem.mode_count = tag.plane.level * tag.sided, 0
     for axis in range(3):
         problem.side.normal[axis] = tag.plane.normal[axis] * tag.sided
-    find_modes(problem, tag.plane)
+    for i in range(1 if hinted else tag.fresh_count):
+        link, total, count, first = tag.links[tag.fresh[i] // 2], 0.0, 0, True
+        for j in range(tag.fresh_count):
+            other = tag.links[tag.fresh[j] // 2]
+            if other.storey[0] == link.storey[0]:
+                total, count, first = total + other.position[2], count + 1, first and j >= i
+        if not first:
+            continue
+        z = own.mean[POSITION + 2]
+        if not hinted and not math.isnan(tag.height):
+            z = max(link.storey[0], tag.ground) + tag.height
+        elif not hinted and (through_slab(link, z) or not tag.located):  # tags are seldom on the anchors' own plane
+            z = total / count + tag.sided * tag.plane.normal[2]
+            if link.storey[0] != -link.storey[1]:  # the site has floors
+                z = max(link.storey[0], tag.ground) + _USUAL_HEIGHT
+        _pose(own, tag, problem, z)
+        find_modes(problem, tag.plane)
 
 
 @lean
@@ -192,7 +214,7 @@ def _are_alike(own: Record, better: Record, body: Record | None) -> bool:
         variance = better.covariance[ATTITUDE + 2, ATTITUDE + 2]
         if own.kind != better.kind or own.up != better.up or turn**2 > min(variance, 0.1) + 0.01:
             return False
-    return own.floor == better.floor and _is_at(better, position_of(own.mean), 0.5 * APART)
+    return _is_at(better, position_of(own.mean), 0.5 * APART)
 
 
 @lean(forceinline=False)

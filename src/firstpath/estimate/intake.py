@@ -103,6 +103,7 @@ def _link(tag: Record, anchor: int, antenna: int, distance: float, anchors: Arra
         link.time = tag.time
         for axis in range(3):
             link.position[axis], link.mount[axis] = anchors[anchor, axis], mounts[antenna, axis]
+        link.storey[0], link.storey[1] = anchors[anchor, 3], anchors[anchor, 4]
     return index
 
 
@@ -174,7 +175,8 @@ def take_in(
         index = _link(tag, columns.anchor[row], antenna, np.inf if paired else value, anchors, mounts)
         if index < 0 or (paired and other < 0):
             continue
-        if paired and tag.heard[2 * index + 1].time == tag.time:  # its anchor has a pair already: turn it round
+        turned = paired and tag.heard[2 * index + 1].time == tag.time  # its anchor has a pair already
+        if turned:
             index, other, value, error = other, index, -value, -error
         slot = 2 * index + paired
         heard = tag.heard[slot]
@@ -184,6 +186,7 @@ def take_in(
         heard.interval = elapsed if heard.interval == np.inf else 0.8 * heard.interval + 0.2 * min(elapsed, OLDEST)
         heard.repeated = value == heard.measured and other == heard.reference
         heard.time, heard.measured, heard.reference, heard.row = tag.time, value, other, row
+        heard.turned = 1.0 - 2.0 * turned
         if heard.repeated:
             repeats = True
         else:

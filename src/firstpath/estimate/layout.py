@@ -1,6 +1,6 @@
 """What the anchors' arrangement leaves open: which side of their plane, or line, a tag is on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,6 +16,7 @@ Inside = Sequence[float] | None  # x, y and perhaps z of a point on the tags' si
 FLAT = 0.12  # m RMS off one plane or line, under which ranges tell its sides apart only slowly, if at all
 FLAT_IN_2D = 0.03  # m RMS off one line, under which they never do
 THIN = 0.05  # thickness over length, under which the layout is reported
+UNDER_FLOOR = 0.3  # m by which a fix may lie below its floor
 HEAD_HEIGHT = 1.5  # m; tags are taken to be below a plane of anchors that is higher than this
 
 # The plane that a tag keeps above, perhaps only by assumption; and the one that it is more usually above.
@@ -28,7 +29,8 @@ class Layout:
 
     origin: Array  # (3,) m; estimators work near zero, so that UTM coordinates cost no precision
     anchors: Array  # (anchors, 3) m from the origin
-    levels: Array  # (floors,) m
+    storeys: Array  # (anchors, 5) m: the same, then the slabs under and over each one; infinite where there is none
+    floors: Mapping[str, float]  # levels in m, lowest first
     sides: Array  # (2,) HALF_SPACE: for tags of known height, then for tags in 3D
     warnings: tuple[tuple[str, ...], tuple[str, ...]]  # in the same order
     side: Side = None  # as the user gave it
@@ -41,12 +43,21 @@ def lay_out(site: Site, side: Side = None, origin: Array | None = None, inside: 
     positions = np.asarray(site.positions, dtype=np.float64)
     if origin is None:
         origin = np.append(positions[0, :2], 0.0) if len(positions) else np.zeros(3)
-    anchors, levels = np.ascontiguousarray(positions - origin), np.array([*site.floors.values()], np.float64)
+    anchors = np.ascontiguousarray(positions - origin)
+    levels = np.array([*(site.floors.values() or [0.0]), np.inf])
+    floor = floor_indices(levels[:-1], anchors[:, 2])
+    storeys = np.column_stack([anchors, levels[floor], levels[floor + 1]])
+    storeys[:, 3] = np.where(floor > 0, storeys[:, 3], -np.inf)
     point = None if inside is None else _point(inside) - origin
     if len(anchors) < 3:
-        return Layout(origin, anchors, levels, np.zeros(2, HALF_SPACE), ((), ()), side)
+        return Layout(origin, anchors, storeys, site.floors, np.zeros(2, HALF_SPACE), ((), ()), side)
     (planar, in_line), (spatial, in_plane) = _beside_line(anchors, point), _beside_plane(anchors, point, side)
-    return Layout(origin, anchors, levels, np.array([planar, spatial]), (in_line, in_line + in_plane), side)
+    return Layout(origin, anchors, storeys, site.floors, np.array([planar, spatial]), (in_line, in_line + in_plane), side)
+
+
+def floor_indices(levels: Array, z: Array) -> Array:
+    """Which floor each z is on. One below them all is on the lowest."""
+    return np.maximum(np.searchsorted(levels, z, "right") - 1, 0)
 
 
 def _point(inside: Sequence[float]) -> Array:

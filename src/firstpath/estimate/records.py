@@ -4,6 +4,7 @@ import numpy as np
 
 from firstpath.core.algebra import Record, Symmetric, Vector, lean
 from firstpath.core.types import Array, Fixes, Status
+from firstpath.estimate.layout import UNDER_FLOOR, Layout, floor_indices
 
 OK, POOR, AMBIGUOUS, COASTING, LOST = (int(status) for status in Status)
 NEEDED_ANCHORS = 3
@@ -15,7 +16,6 @@ _FIX = [
     ("covariance", "f8", 4),
     ("residual", "f8"),
     ("anchors", "i4"),
-    ("floor", "i2"),
     ("status", "u1"),
 ]
 ANGLES = ("yaw", "yaw_sd", "roll", "pitch")
@@ -41,8 +41,12 @@ def set_lost(fix: Record) -> None:
     fix.status = LOST
 
 
-def to_fixes(records: Array, time: Array, tag: Array, tags: tuple[str, ...], origin: Array) -> Fixes:
-    """Fixes in the site's frame from (n,) FIX records around `origin`."""
-    motion = records["position"] + origin, records["velocity"], records["covariance"]
-    angles = {name: records[name] for name in ANGLES} if records.dtype == BODY_FIX else {}
-    return Fixes(time, tag, *motion, records["anchors"], records["residual"], records["status"], tags, **angles)
+def to_fixes(records: Array, time: Array, tag: Array, tags: tuple[str, ...], layout: Layout) -> Fixes:
+    """Fixes in the site's frame from (n,) FIX records around the layout's origin."""
+    motion = records["position"] + layout.origin, records["velocity"], records["covariance"]
+    optional = {name: records[name] for name in ANGLES} if records.dtype == BODY_FIX else {}
+    if layout.floors:
+        z, names = motion[0][:, 2], np.array([*layout.floors])
+        floor = floor_indices(np.array([*layout.floors.values()]), z + UNDER_FLOOR)
+        optional["floor"] = np.where(np.isnan(z), "", names[floor])
+    return Fixes(time, tag, *motion, records["anchors"], records["residual"], records["status"], tags, **optional)

@@ -22,6 +22,7 @@ from firstpath.core.algebra import (
     times,
     vector,
 )
+from firstpath.core.types import Array
 from firstpath.statespace.errors import error_cost, error_precision
 from firstpath.statespace.layout import BODY
 from firstpath.statespace.plane import LEAST_LIFT, PLANE, height_over
@@ -31,6 +32,7 @@ _MODES, _STARTS, _SUBSETS = 5, 4, 24
 _BLUR = 0.3  # m added to every deviation at first, which leaves fewer false minima
 _HINT_TAIL = 4.0  # degrees of freedom
 
+_POINT = np.dtype([("position", "f8", 3), ("cost", "f8")])
 PROBLEM = np.dtype(
     [
         (
@@ -47,8 +49,10 @@ PROBLEM = np.dtype(
         ("blur", "f8"),  # m
         ("hint", "f8", 3),  # m, where the tag is expected
         ("hint_information", "f8", 6),  # 1 / m^2
-        ("modes", [("position", "f8", 3), ("cost", "f8")], _MODES),  # the result, best first
+        ("modes", _POINT, _MODES),  # the result, best first
         ("mode_count", "i8"),
+        ("starts", _POINT, _STARTS),
+        ("slabs", "f8"),  # the cost of hearing anchors on other floors
     ]
 )
 
@@ -92,24 +96,23 @@ def _keep_side(problem: Record, position: Vector) -> Vector:
 
 
 @lean(forceinline=False)
-def _offer(problem: Record, position: Vector, cost: float, most: int) -> None:
-    """Put a position among the best `most` that lie apart."""
-    modes, place = problem.modes, problem.mode_count
-    for i in range(problem.mode_count):
-        apart = plus(position, -1.0, vector(modes[i].position))
-        if dot(apart, apart) < APART**2:
-            place = i
-            break
-    if place == problem.mode_count < most:
-        problem.mode_count += 1
-    elif not cost < modes[min(place, most - 1)].cost:
-        return
-    place = min(place, most - 1)
-    while place and cost < modes[place - 1].cost:
-        modes[place] = modes[place - 1]
+def _offer(points: Array, count: int, position: Vector, cost: float) -> int:
+    """Put a position among the `count` best so far that lie apart. Returns how many there now are."""
+    place = count
+    for i in range(count - 1, -1, -1):
+        apart = plus(position, -1.0, vector(points[i].position))
+        place = i if dot(apart, apart) < APART**2 else place
+    if place == count < len(points):
+        count += 1
+    elif not cost < points[min(place, count - 1)].cost:
+        return count
+    place = min(place, count - 1)
+    while place and cost < points[place - 1].cost:
+        points[place] = points[place - 1]
         place -= 1
-    modes[place].position[0], modes[place].position[1], modes[place].position[2] = position
-    modes[place].cost = cost
+    points[place].position[0], points[place].position[1], points[place].position[2] = position
+    points[place].cost = cost
+    return count
 
 
 @lean
@@ -146,8 +149,8 @@ def _ring(problem: Record, number: int) -> tuple[Vector, Vector]:
 
 @lean(forceinline=False)
 def find_modes(problem: Record, plane: Record) -> None:
-    """Fill in problem.modes. The best one's mirror image in `plane` is tried too."""
-    count, problem.mode_count, problem.blur = problem.ranges, 0, _BLUR
+    """Add to problem.modes. The best one's mirror image in `plane` is tried too."""
+    count, started, problem.blur = problem.ranges, 0, _BLUR
     subsets = min(count * (count // 2), _SUBSETS)
     for number in range(subsets + _SUBSETS * (problem.count > count)):
         if number < subsets:
@@ -158,18 +161,15 @@ def find_modes(problem: Record, plane: Record) -> None:
             middle, step = _ring(problem, number - subsets)
         for sign in (1.0, -1.0):
             point, problem.offset = _keep_side(problem, plus(middle, sign, step)), 0.0
-            _offer(problem, point, equations(problem, point)[0], _STARTS)
-    last = len(problem.modes) - 1
-    a, b, c, d = problem.modes[0], problem.modes[1], problem.modes[2], problem.modes[3]
-    starts = vector(a.position), vector(b.position), vector(c.position), vector(d.position)
-    started, problem.mode_count = problem.mode_count, 0
+            started = _offer(problem.starts, started, point, equations(problem, point)[0])
+    best, least = vector(problem.hint), np.inf
     for number in range(started + 1):
-        point = starts[min(number, _STARTS - 1)]
+        point = vector(problem.starts[min(number, _STARTS - 1)].position)
         if number == started:
-            point = vector(problem.modes[0].position)
-            point = plus(point, -2.0 * height_over(plane, point), vector(plane.normal))
+            point = plus(best, -2.0 * height_over(plane, best), vector(plane.normal))
         cost, problem.offset = np.inf, 0.0
         for blur in (_BLUR * (number < 2), 0.0):
             problem.blur = blur
             point, cost = descend(equations, problem, _keep_side(problem, point), 0.002, 20)
-        _offer(problem, _keep_side(problem, point), cost, last + 1)
+        best, least = (point, cost) if cost < least else (best, least)
+        problem.mode_count = _offer(problem.modes, problem.mode_count, _keep_side(problem, point), cost + problem.slabs)

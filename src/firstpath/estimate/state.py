@@ -7,6 +7,7 @@ import numpy as np
 
 from firstpath.core.algebra import Record, Symmetric, Vector, lean
 from firstpath.core.types import Array
+from firstpath.estimate.layout import UNDER_FLOOR
 from firstpath.estimate.samples import SENSOR
 from firstpath.statespace.layout import POSITION, TAG, VELOCITY, Blocks
 from firstpath.statespace.lstm import FACTORS, MEMORY, PASSED
@@ -20,6 +21,7 @@ LINK = np.dtype(
     [
         ("position", "f8", 3),  # m, of the anchor
         ("mount", "f8", 3),  # m, of the antenna on its body
+        ("storey", "f8", 2),  # m, the z between which a tag is on the anchor's floor
         ("time", "f8"),  # s, when last heard
         ("range", "f8"),  # m, its last
         ("anchor", "i4"),
@@ -39,6 +41,7 @@ HEARD = np.dtype(
         ("predicted_error", "f8"),  # m, with a site model's terms
         ("spread", "f8"),
         ("first_at", "f8"),  # m that the tag had travelled when this value first came
+        ("turned", "f8"),  # -1 if it is the negative of the difference that was given, or else 1
         ("power", "f8"),  # dB, a running mean
         ("gap", "f4"),  # these three are features of the powers, 0 if there are none
         ("fading", "f4"),
@@ -120,7 +123,6 @@ def tag_type(blocks: Blocks) -> np.dtype:
             ("step", "i4"),  # its last on the tape
             ("ancestor", "i4"),  # that step when taping stopped
             ("mark", "i4"),
-            ("floor", "i4"),
             ("alive", "?"),
             *(BODY_BELIEF if body else []),
         ]
@@ -141,7 +143,8 @@ def tag_type(blocks: Blocks) -> np.dtype:
             ("leader", "i8"),
             ("rivals", "i8"),
             ("plane", PLANE),  # of the anchors heard lately, if they lie in one
-            ("height", "f8"),  # m, or NaN
+            ("height", "f8"),  # m above its floor, or NaN
+            ("ground", "f8"),  # m, the lowest floor's level
             ("time", "f8"),  # s, of the last round
             ("planed", "f8"),  # s, when the plane was last fitted
             ("checked", "f8"),  # s, when a search last looked for a better position
@@ -151,6 +154,7 @@ def tag_type(blocks: Blocks) -> np.dtype:
             ("supported", "?"),  # enough anchors are fresh for a position
             ("sided", "?"),  # it keeps above the plane
             ("assumed", "?"),  # though nobody said so
+            ("outdated", "?"),  # its site model no longer holds
             ("begun", "?"),
             ("located", "?"),
             *(BODY_STATE if body else []),
@@ -182,3 +186,8 @@ def velocity_of(mean: Array) -> Vector:
 def position_covariance(matrix: Array) -> Symmetric:
     x, y, z = POSITION, POSITION + 1, POSITION + 2
     return matrix[x, x], matrix[x, y], matrix[x, z], matrix[y, y], matrix[y, z], matrix[z, z]
+
+
+@lean
+def through_slab(link: Record, z: float) -> bool:
+    return not link.storey[0] <= z + UNDER_FLOOR < link.storey[1]

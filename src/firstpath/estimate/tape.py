@@ -19,6 +19,7 @@ from firstpath.statespace.measurement import row_type
 from firstpath.statespace.motion import motion_type
 from firstpath.statespace.noise import SIGHT
 from firstpath.statespace.plane import PLANE
+from firstpath.statespace.terms import OUTPUTS, PLACE_TERMS
 
 # A CHART is a MOVE that only follows the linearisation. A MARK ends a round. THINK is a step of the tag's LSTM cell.
 BEGIN, MOVE, CHART, FADE, UPDATE, MARK, THINK = range(7)
@@ -81,6 +82,9 @@ def tape_type(blocks: Blocks) -> np.dtype:
             ("thoughts", thought, 2 * rows),
             ("steps", STEP, 8 * rows),
             ("problem", PROBLEM),
+            ("keys", "i8", PLACE_TERMS),
+            ("values", "f8", PLACE_TERMS),
+            ("sums", "f8", OUTPUTS),
             ("order", "i8", 2 * blocks.links),  # a round's rows, nearest first
             *((f"{name}_count", "i8") for name in ("row", "motion", "mark", "thought", "step")),
             ("purpose", "i8"),

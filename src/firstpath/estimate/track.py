@@ -24,11 +24,13 @@ from firstpath.estimate.intake import REJECTED, Columns, take_in
 from firstpath.estimate.rounds import Samples
 from firstpath.estimate.state import position_of
 from firstpath.estimate.status import add_doubt, agrees, mark_round, test
+from firstpath.estimate.terms import Terms, apply_terms, notice_change
 from firstpath.estimate.tape import NOTHING, rewind, share_used
 from firstpath.statespace.layout import POSITION
 from firstpath.statespace.plane import height_over
 
 FORGET_AFTER = 60.0  # s of silence
+_LATE = 2.0  # s
 _CHECK_EVERY, _CHECK_AT_LEAST = 0.5, 4.0  # s between searches while the leader fits badly; each in vain doubles it
 _WORTH_A_FILTER = 5.0  # cost over the best, within which a search's position becomes a hypothesis
 _BENT = 0.15  # m by which a sphere may bend away within the position's deviation, before a search must linearise it
@@ -38,10 +40,10 @@ _OTHER_SIDE = 2.0  # cost of starting on the less usual side of the anchors
 class Surroundings(NamedTuple):
     """What all tags share."""
 
-    anchors: Array  # (anchors, 3) m
+    anchors: Array  # (anchors, 5) m, as `Layout.storeys`
     sides: Array  # (2,) layout.HALF_SPACE
     mounts: Array  # (antennas, 3) m
-    levels: Array  # (floors,) m
+    ground: float  # m, the lowest floor's level
 
 
 @lean
@@ -88,7 +90,7 @@ def _challenge(tag: Record, policy: Record, tape: Record, consistent: bool, body
         tag.patience = _CHECK_EVERY
         return
     tag.patience = min(2.0 * tag.patience, _CHECK_AT_LEAST)
-    search(leader, tag, problem, tag.height, False)
+    search(leader, tag, problem, False)
     for number in range(min(problem.mode_count, 2)):
         position = vector(problem.modes[number].position)
         if problem.modes[number].cost < limit and held_by(tag, position) < 0:
@@ -134,12 +136,12 @@ def _advance(tag: Record, policy: Record, tape: Record, side: Record, elapsed: f
             own = hypotheses[index]
             if own.alive and own.corrected < tag.time:
                 if _is_vague(own, tag):
-                    search(own, tag, tape.problem, tag.height, True)
+                    search(own, tag, tape.problem, True)
                     _adopt(tag, index, policy, tape, side, False, body)
                 else:
                     correct(own, tag, policy, tape, position_of(own.mean), False, body)
     elif tag.supported:
-        search(hypotheses[tag.leader], tag, tape.problem, tag.height, False)
+        search(hypotheses[tag.leader], tag, tape.problem, False)
         _adopt(tag, tag.leader, policy, tape, side, True, body)
         tag.located = True
     if tag.located:
@@ -161,7 +163,8 @@ def _advance(tag: Record, policy: Record, tape: Record, side: Record, elapsed: f
                 if body is not None:
                     rate = tag.sensors[max(own.kind - 1, 0)].last.rate[2] * (own.kind != FREE)
                     sensors = 1.0 * (own.kind == INERTIAL), 1.0 * (own.kind == WHEELED), rate
-                think(own, tag, policy, tape, sensors)
+                if tag.round_count or own.thought == -np.inf:
+                    think(own, tag, policy, tape, sensors)
             if i == 0 or tape.purpose != NOTHING:
                 mark_round(own, tag, policy, tape, number, body)
     return tape.mark_count - 1
@@ -184,6 +187,7 @@ def track_rounds(
     fixes: Array,
     verdicts: Array,
     samples: Samples | None,
+    terms: Terms | None,
 ) -> int:
     """Fill in the FIX record of each of `rounds`. Round r is rows bounds[r]:bounds[r + 1], of tag round_tag[r].
 
@@ -198,7 +202,10 @@ def track_rounds(
         number = rounds[done]
         code, start, end = round_tag[number], bounds[number], bounds[number + 1]
         tag, policy, time = tags[code], policies[policy_of[code]], round_time[number]
+        if samples is not None:  # a body's tags and sensors come by ways of their own, so one may be a little late
+            time = tag.time if tag.begun and -_LATE < time - tag.time < 0.0 else time
         if not (tag.begun and 0.0 <= time - tag.time < FORGET_AFTER):
+            tag.ground, tag.outdated = surroundings.ground, False
             tag.height, tag.first_link = heights[code], len(tag.hypotheses[0].mean) - 2 * len(tag.links)
             _begin(tag, policy, tape, time)
             if samples is not None:
@@ -207,6 +214,10 @@ def track_rounds(
         take_in(tag, columns, start, end, surroundings.anchors, surroundings.mounts, tape.order, verdicts)
         if samples is not None:
             bodies.take_samples(tag, samples.rows[samples.spans[number, 0] : samples.spans[number, 1]], elapsed)
+        if terms is not None:
+            apply_terms(tag, terms, tape, elapsed)
+            notice_change(tag, terms.usual_misfit, policies[0], tape)
+            policy = policies[0] if tag.outdated else policy
         side = surroundings.sides[int(math.isnan(tag.height))]
         fixes[number] = tape.marks[_advance(tag, policy, tape, side, elapsed, number, samples)].fix
         for i in range(tag.round_count * tag.located):

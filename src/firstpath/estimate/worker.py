@@ -10,6 +10,7 @@ from firstpath.estimate.rounds import Samples
 from firstpath.estimate.smooth import smooth
 from firstpath.estimate.state import lazy_zeros
 from firstpath.estimate.tape import NOTHING, SMOOTHING, tape_type
+from firstpath.estimate.terms import Terms
 from firstpath.estimate.track import Surroundings, track_rounds
 from firstpath.statespace.layout import Blocks
 
@@ -34,6 +35,7 @@ class Block(NamedTuple):
     fixes: Array
     verdicts: Array
     body: Samples | None
+    terms: Terms | None
 
 
 class Worker:

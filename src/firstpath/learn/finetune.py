@@ -12,7 +12,7 @@ from firstpath.core.types import Array, Ranges
 from firstpath.learn.link import LinkLstm, surprise, window_inputs
 from firstpath.learn.seeding import seeded
 from firstpath.learn.splits import FOLDS
-from firstpath.models.link import LinkNetwork
+from firstpath.models.noise.link import LinkNetwork
 from firstpath.models.windows import link_codes
 
 WINDOW, MAX_WINDOWS, BATCH = 16, 6000, 64

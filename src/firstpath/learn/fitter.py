@@ -9,10 +9,10 @@ from firstpath.learn.data import TrainingData
 from firstpath.learn.finetune import fine_tune
 from firstpath.learn.ridge import Ridge
 from firstpath.learn.splits import FOLDS, LINKS, link_ids
-from firstpath.models import terms
+from firstpath.statespace import terms
 from firstpath.models.default import COLUMNS, ByColumns, has_column
-from firstpath.models.link import LinkNetwork, shipped_network
-from firstpath.models.site import OUTPUTS, RoughTrack, SiteModel, apply_corrections
+from firstpath.models.noise.link import LinkNetwork, shipped_network
+from firstpath.models.site.model import OUTPUTS, RoughTrack, SiteModel, apply_corrections
 
 FITTED_ROWS = 40_000
 WILD = 5.0  # m; a larger error is a failed ranging

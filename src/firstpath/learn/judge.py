@@ -14,7 +14,7 @@ from firstpath.estimate.tuning import Tuning
 from firstpath.learn.data import TrainingData
 from firstpath.learn.routes import fit_routes, misses
 from firstpath.learn.splits import FOLDS, LINKS
-from firstpath.models.routes import Routes
+from firstpath.models.site.routes import Routes
 
 JUDGED_ROWS = 200_000
 WORTHWHILE = 0.004  # share of the error that a change to the tracker must remove

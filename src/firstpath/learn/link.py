@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from firstpath.core.types import Array, Ranges
 from firstpath.core.types import COMPONENTS
 from firstpath.learn.export import to_onnx
-from firstpath.models.features import CIR_FEATURES, FEATURES, HAS_CIR, cir_features, link_features, no_history
+from firstpath.models.noise.features import CIR_FEATURES, FEATURES, HAS_CIR, cir_features, link_features, no_history
 from firstpath.models.file import ModelFile
-from firstpath.models.link import CIR_CODE, KIND
+from firstpath.models.noise.link import CIR_CODE, KIND
 
 HIDDEN = 24
 OUTLIER_DENSITY = 0.002  # per m; gross errors are the tracker's to reject, not the network's to fit

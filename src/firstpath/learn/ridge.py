@@ -8,7 +8,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from firstpath.core.types import Array
 from firstpath.learn.splits import FOLDS
-from firstpath.models.terms import GROUP_SHIFT, GROUPS, TERMS
+from firstpath.statespace.terms import GROUP_SHIFT, GROUPS, TERMS
 
 NOISE = 0.06  # m; errors past this count linearly rather than as squares
 WORTHWHILE = 0.002  # share of the held-out error that a change of prior must remove

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array, Fixes
 from firstpath.learn.splits import FOLDS
-from firstpath.models.routes import VELOCITY_SPREAD, Routes
+from firstpath.models.site.routes import VELOCITY_SPREAD, Routes
 
 WIDTHS = (0.025, 0.05, 0.1, 0.2)  # m
 SPACING = 0.04  # m along a track

@@ -12,7 +12,7 @@ from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array, Ranges
 from firstpath.learn.link import LinkLstm, surprise, window_inputs
 from firstpath.learn.seeding import seeded
-from firstpath.models.features import CIR_FEATURES, HAS_CIR, cir_features
+from firstpath.models.noise.features import CIR_FEATURES, HAS_CIR, cir_features
 from firstpath.models.windows import link_codes
 from firstpath.parallel.map import parallel_map
 from firstpath.simulate.random_sites import random_scenario

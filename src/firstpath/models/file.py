@@ -15,7 +15,7 @@ from firstpath.core.files import PathLike, atomic_path
 from firstpath.core.limits import MAX_MODEL_BYTES
 from firstpath.core.types import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
 
 
@@ -27,6 +27,7 @@ class ModelFile:
     settings: Mapping[str, Any] = field(default_factory=dict)  # JSON values
     arrays: Mapping[str, Array] = field(default_factory=dict)
     graphs: Mapping[str, bytes] = field(default_factory=dict)  # serialised ONNX
+    version: int = FORMAT_VERSION  # of the file that it was read from
 
     def write(self, path: PathLike) -> None:
         """Write atomically. The same contents give the same bytes."""
@@ -68,4 +69,4 @@ def read_model_file(path: PathLike) -> ModelFile:
             n[:-4]: np.load(io.BytesIO(data), allow_pickle=False) for n, data in members.items() if n.endswith(".npy")
         }
         graphs = {n[:-5]: data for n, data in members.items() if n.endswith(".onnx")}
-        return ModelFile(str(manifest["kind"]), dict(manifest["settings"]), arrays, graphs)
+        return ModelFile(str(manifest["kind"]), dict(manifest["settings"]), arrays, graphs, version)

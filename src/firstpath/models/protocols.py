@@ -8,7 +8,6 @@ into blocks, the results are the same.
 from typing import Protocol, runtime_checkable
 
 from firstpath.core.types import ErrorMixture, Fixes, Height, Ranges, Site
-from firstpath.models.file import ModelFile
 
 
 class RangeRun(Protocol):
@@ -24,8 +23,6 @@ class RangeModel(Protocol):
     def start(self, site: Site | None) -> RangeRun:
         """Begin a run. There is no site when ranges are only corrected; `anchors` then stays one tuple."""
 
-    def to_file(self) -> ModelFile: ...
-
 
 class PositionRun(Protocol):
     def update(self, ranges: Ranges) -> Fixes:
@@ -39,5 +36,3 @@ class PositionRun(Protocol):
 class PositionModel(Protocol):
     def start_positions(self, site: Site, height: Height) -> PositionRun:
         """Begin a run, or refuse a layout other than the one learned."""
-
-    def to_file(self) -> ModelFile: ...

@@ -18,8 +18,8 @@ from firstpath.estimate.solvers import SOLVERS, solve_rounds
 from firstpath.estimate.tuning import Tuning
 from firstpath.models.load import ModelChoice, choose_model
 from firstpath.models.protocols import PositionModel, PositionRun, RangeRun
-from firstpath.models.routes import RouteRun
-from firstpath.models.site import SiteModel
+from firstpath.models.site.routes import RouteRun
+from firstpath.models.site.model import SiteModel
 
 METHODS = ("tracker", *SOLVERS)
 PLAIN_DEVIATION = 0.12  # m, that solvers assume of a range when no model says

@@ -5,7 +5,14 @@ import math
 from firstpath.core.algebra import lean
 
 USUAL_ERROR = 0.1  # m, the scale of the errors that calibration leaves, where no range model says otherwise
+THROUGH_SLAB = 3.0  # times as large, on a link between two floors
 SHORT_TAIL, LONG_TAIL = 3.0, 1.0  # degrees of freedom of ranges that read short and long
+
+
+@lean
+def nearness(distance: float) -> float:
+    """The shape of the bias that receivers have with signal level: strong, near signals read short."""
+    return 0.5 - 3.0 / (3.0 + distance)
 
 
 @lean

@@ -67,7 +67,7 @@ class Constants:
 
 
 POLICY = np.dtype(
-    [("link", WEIGHTS), ("tag", WEIGHTS), *((field.name, "f8") for field in fields(Constants)), ("learned", "i8")]
+    [("link", WEIGHTS), ("tag", WEIGHTS), *((field.name, "f8") for field in fields(Constants)), ("learned", "i8")], align=True
 )
 
 # What the policy is told of a measurement, for one of its links. A reference sees the innovation negated.

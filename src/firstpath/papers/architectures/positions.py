@@ -12,7 +12,7 @@ from firstpath.core.types import Array, Ranges, Site
 from firstpath.learn.export import to_onnx
 from firstpath.learn.seeding import seeded
 from firstpath.models.file import ModelFile
-from firstpath.models.position import KIND, anchors_needed, typical_misfit
+from firstpath.models.position.network import KIND, anchors_needed, typical_misfit
 from firstpath.models.windows import link_codes, range_table, usual_gap, whole_windows
 from firstpath.papers.architectures import networks
 from firstpath.papers.architectures.geometry import Encoder, GeometricLstm, Trilateration

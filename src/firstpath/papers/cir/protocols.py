@@ -5,7 +5,7 @@ from dataclasses import asdict
 import numpy as np
 
 from firstpath.core.types import Array, Ranges
-from firstpath.models.cir import CirNetwork
+from firstpath.models.noise.cir import CirNetwork
 from firstpath.papers.architectures.errors import ErrorTask, train_error_model
 from firstpath.papers.architectures.recipes import Recipe
 from firstpath.papers.jobs import Outcome

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from firstpath.core.types import Array, Ranges
 from firstpath.formats.figures import new_figure
-from firstpath.models.cir import taps_from_first_path
+from firstpath.models.noise.cir import taps_from_first_path
 from firstpath.papers.cir.datasets import Dataset
 from firstpath.papers.cir.draws import ANCHOR_COUNTS
 from firstpath.papers.cir.protocols import SHUFFLED, UNSEEN

@@ -9,7 +9,7 @@ import numpy as np
 from firstpath.core.tracks import positions_at
 from firstpath.core.types import Status, Track
 from firstpath.evaluate.metrics import evaluate
-from firstpath.models.position import PositionNetwork
+from firstpath.models.position.network import PositionNetwork
 from firstpath.papers.architectures.positions import PositionTask, train_position_model
 from firstpath.papers.architectures.recipes import Recipe
 from firstpath.papers.jobs import Outcome

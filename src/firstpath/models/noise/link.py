@@ -9,13 +9,13 @@ import numpy as np
 from firstpath.core.algebra import compiled
 from firstpath.core.types import Array, ErrorMixture, Ranges, Site
 from firstpath.core.types import COMPONENTS
-from firstpath.models.features import CIR_FEATURES, FEATURES, FIRST, HAS_CIR, cir_features, link_features, no_history
+from firstpath.models.noise.features import CIR_FEATURES, FEATURES, FIRST, HAS_CIR, cir_features, link_features, no_history
 from firstpath.models.file import ModelFile, read_model_file
 from firstpath.models.runtime import open_graph
 from firstpath.models.windows import link_codes
 
 KIND = "link"
-SHIPPED = "shipped.model"
+SHIPPED = "link.model"
 CIR_CODE = 10  # numbers to which the CIR encoder reduces a CIR
 _CALL_ROWS = 4096  # per call of the network, which keeps its activations in cache
 
@@ -45,7 +45,7 @@ class LinkNetwork:
 @cache
 def shipped_network() -> LinkNetwork:
     """The network that comes with firstpath, trained on simulated sites alone."""
-    with as_file(files("firstpath.models") / SHIPPED) as path:
+    with as_file(files("firstpath.models.noise") / SHIPPED) as path:
         return LinkNetwork(read_model_file(path))
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from firstpath.core.algebra import compiled
 from firstpath.core.types import Array, ErrorMixture, Ranges, Site
-from firstpath.estimate.state import COMPONENTS, nearness
+from firstpath.core.types import COMPONENTS
+from firstpath.statespace.errors import nearness
 from firstpath.models.file import ModelFile
 
 KIND = "prior"
@@ -27,6 +28,15 @@ class Prior:
     def _table(self) -> Array:
         return np.array([self.weights, self.means, self.deviations])
 
+    @cached_property
+    def offset(self) -> float:
+        """m, the mixture's core without the slope."""
+        return float(ErrorMixture(*self._table[:, None]).core()[0])
+
+    def cores(self, ranges: Ranges) -> Array:
+        """(n,) m."""
+        return self.predict(ranges).core().astype(float)
+
     def start(self, site: Site | None) -> Self:
         return self
 
@@ -34,6 +44,8 @@ class Prior:
         shape = (len(ranges), len(self.weights))
         mixtures = np.empty((3, *shape), np.float32)
         _fill(self._table, self.slope, ranges.range, mixtures)
+        if ranges.reference is not None:  # a difference errs as much either way
+            mixtures[1, ranges.reference >= 0] = 0.0
         return ErrorMixture(mixtures[0], mixtures[1], mixtures[2])
 
     def forget(self, tag: int) -> None:

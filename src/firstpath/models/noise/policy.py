@@ -1,0 +1,63 @@
+"""The tracker's noise policy as a stored model: its constants, and the LSTM's weights if it has any."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from importlib.resources import as_file, files
+from typing import Self
+
+import numpy as np
+
+from firstpath.core.types import Array
+from firstpath.estimate.state import lazy_zeros
+from firstpath.models.file import ModelFile, read_model_file
+from firstpath.statespace.lstm import WEIGHTS
+from firstpath.statespace.noise import POLICY, Constants
+
+KIND = "policy"
+SHIPPED = "policy.model"
+CELLS = ("link", "tag")
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    constants: Constants = field(default_factory=Constants)
+    weights: Array | None = None  # (2,) WEIGHTS, in the order of CELLS; None for the plain policy
+
+    def scaled(self, factors: Mapping[str, float]) -> Self:
+        """With some constants multiplied."""
+        changed = {name: getattr(self.constants, name) * factor for name, factor in factors.items()}
+        return replace(self, constants=replace(self.constants, **changed))
+
+    def to_file(self) -> ModelFile:
+        arrays = {} if self.weights is None else {f"policy.{name}": self.weights[name] for name in WEIGHTS.names or ()}
+        return ModelFile(KIND, {"constants": asdict(self.constants)}, arrays)
+
+    @classmethod
+    def from_file(cls, file: ModelFile) -> Self:
+        constants, weights = {name: float(value) for name, value in file.settings["constants"].items()}, None
+        if not all(1e-9 < value < 1e6 for value in constants.values()):
+            raise ValueError("a constant is out of range")
+        if "policy.gates" in file.arrays:
+            weights = np.zeros(len(CELLS), WEIGHTS)
+            for name in WEIGHTS.names or ():
+                weights[name] = np.asarray_chkfinite(file.arrays[f"policy.{name}"]).reshape(weights[name].shape)
+        return cls(Constants(**constants), weights)
+
+
+def as_records(*policies: Policy) -> Array:
+    """(n,) POLICY, for compiled code."""
+    records = lazy_zeros(len(policies), POLICY)
+    for record, policy in zip(records, policies, strict=True):
+        for name, value in vars(policy.constants).items():
+            record[name] = value
+        if policy.weights is not None:
+            record["link"], record["tag"], record["learned"] = *policy.weights, True
+    return records
+
+
+@cache
+def shipped_policy() -> Policy:
+    """The LSTM that comes with firstpath, trained on simulated sites alone."""
+    with as_file(files("firstpath.models.noise") / SHIPPED) as path:
+        return Policy.from_file(read_model_file(path))

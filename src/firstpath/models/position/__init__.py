@@ -1,0 +1,1 @@
+"""Networks that give positions in place of the tracker."""
