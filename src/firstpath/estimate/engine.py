@@ -27,6 +27,7 @@ _NO_NUMBERS, _NO_CODES, _AT_ORIGIN = np.empty(0), np.empty(0, np.int32), np.zero
 @dataclass(frozen=True, eq=False)
 class Estimate:
     fixes: Fixes  # in the order of the rounds
+    ranges: Ranges  # of which the first are used
     bounds: Array  # (rounds + 1,) each round's rows
     verdicts: Array  # (ranges,) uint8, as in `intake`
     sensor: Array | None = None  # (rounds,) uint8 for bodies, as in `records`
@@ -80,7 +81,7 @@ class Engine:
             self._share_out(block, len(ranges.tags), smoothed)
         records, bounds = block.fixes[:smoothed], rounds.bounds[: None if smoothed is None else smoothed + 1]
         fixes = to_fixes(records, rounds.time[:smoothed], rounds.tag[:smoothed], ranges.tags, self.layout)
-        return Estimate(fixes, bounds, block.verdicts[: bounds[-1]], None if self._blocks is TAG else records["sensor"])
+        return Estimate(fixes, ranges, bounds, block.verdicts[: bounds[-1]], None if self._blocks is TAG else records["sensor"])
 
     def _share_out(self, block: Block, tags: int, revised_before: int | None) -> None:
         """Take one tag after another, so that its state stays in cache, with about as many rounds for each thread."""

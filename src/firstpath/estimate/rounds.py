@@ -25,12 +25,11 @@ class Rounds(NamedTuple):
 
 
 def rounds_of(ranges: Ranges) -> Rounds:
-    bounds = round_bounds(ranges)
-    return Rounds(ranges.time[bounds[:-1]], ranges.tag[bounds[:-1]], bounds)
+    return Rounds(*_rounds(ranges.time, ranges.tag))
 
 
-def with_samples(rounds: Rounds, samples: Array, owner: Array) -> tuple[Rounds, Array]:
-    """Give each round the (n,) SAMPLEs of its body since the one before. Also returns which samples are left over."""
+def with_samples(rounds: Rounds, samples: Array, owner: Array) -> Rounds:
+    """Give each round the (n,) SAMPLEs of its body since the one before."""
     order = np.lexsort((samples["time"], owner))
     keys = owner[order] + 1j * samples["time"][order]  # complex numbers sort by their real part first
     by_body = np.argsort(rounds.tag, kind="stable")
@@ -39,25 +38,25 @@ def with_samples(rounds: Rounds, samples: Array, owner: Array) -> tuple[Rounds, 
     spans = np.empty((len(body), 2), np.int64)
     spans[by_body, 1] = ends
     spans[by_body, 0] = np.maximum(np.append(0, ends[:-1])[: len(ends)], np.searchsorted(owner[order], body))
-    taken = np.zeros(len(samples) + 1, np.int64)
-    np.add.at(taken, spans, (1, -1))
-    return rounds._replace(samples=Samples(samples[order], spans)), order[np.cumsum(taken)[:-1] == 0]
+    return rounds._replace(samples=Samples(samples[order], spans))
 
 
 def round_bounds(ranges: Ranges) -> Array:
     """(rounds + 1,) indices: round r is rows bounds[r]:bounds[r + 1]. Each round's rows must be adjacent."""
-    return _round_bounds(ranges.time, ranges.tag)
+    return _rounds(ranges.time, ranges.tag)[2]
 
 
 @compiled
-def _round_bounds(time: Array, tag: Array) -> Array:
-    bounds, count = np.empty(len(time) + 1, np.int64), 0
+def _rounds(time: Array, tag: Array) -> tuple[Array, Array, Array]:
+    count = 0
+    for row in range(len(time)):
+        count += row == 0 or time[row] != time[row - 1] or tag[row] != tag[row - 1]
+    times, tags, bounds = np.empty(count), np.empty(count, np.int32), np.empty(count + 1, np.int64)
+    bounds[count], count = len(time), 0
     for row in range(len(time)):
         if row == 0 or time[row] != time[row - 1] or tag[row] != tag[row - 1]:
-            bounds[count] = row
-            count += 1
-    bounds[count] = len(time)
-    return bounds[: count + 1].copy()
+            times[count], tags[count], bounds[count], count = time[row], tag[row], row, count + 1
+    return times, tags, bounds
 
 
 @compiled
@@ -80,7 +79,8 @@ def latest_ranges(ranges: Ranges, bounds: Array, max_age: float = MAX_AGE) -> tu
 
     Returns (edges, members): round r has the rows members[edges[r]:edges[r + 1]], its own first.
     """
-    return _latest(ranges.time, ranges.tag, ranges.anchor, bounds, len(ranges.tags), len(ranges.anchors), max_age)
+    link = ranges.anchor if ranges.reference is None else (2 * ranges.anchor + (ranges.reference >= 0)).astype(np.int32)
+    return _latest(ranges.time, ranges.tag, link, bounds, len(ranges.tags), 2 * len(ranges.anchors), max_age)
 
 
 @compiled

@@ -1,6 +1,7 @@
 """The single-round solvers of the two papers."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from firstpath.core.algebra import (
     Symmetric,
     Vector,
     compiled,
+    descend,
+    thinnest_axis,
     dot,
     free_part,
     inverse,
@@ -47,6 +50,22 @@ NO_VELOCITY = (np.nan, np.nan, np.nan)
 RANGE, WEIGHT, ERROR, VARIANCE = 3, 4, 5, 6
 
 
+class Tables(NamedTuple):
+    """Round r uses the rows members[bounds[r]:bounds[r + 1]], at heights[r]."""
+
+    bounds: Array
+    members: Array
+    heights: Array  # (rounds,) m; NaN for 3D
+    time: Array  # (n,) s
+    anchor: Array
+    reference: Array  # -1 for a range; empty if all are ranges
+    measured: Array  # m
+    error: Array  # m, predicted
+    variance: Array  # m^2, of that error
+    anchors: Array  # (anchors, 3) m
+    sides: Array
+
+
 @lean
 def _planar_square(row: Array, height: float) -> float:
     """The squared range, less the part that a known height explains."""
@@ -61,14 +80,8 @@ def _thinnest_axis(table: Array, height: float) -> tuple[Vector, Vector, float]:
         centre = plus(centre, 1.0 / len(table), vector(row))
     for row in table:
         scatter = plus_outer(scatter, 1.0 / len(table), free_part(plus(vector(row), -1.0, centre), height))
-    size = scatter[0] + scatter[3] + scatter[5] + 1e-9
-    pinned = plus_outer(scatter, 0.0 if math.isnan(height) else size, (0.0, 0.0, 1.0))
-    inverted = inverse(plus_diagonal(pinned, 1e-7 * size))
-    axis = free_part((0.37, 0.59, 0.71), height)
-    for _ in range(4):
-        axis = times(inverted, axis)
-    axis = scaled(1.0 / math.sqrt(dot(axis, axis)), axis)
-    return centre, axis, math.sqrt(abs(dot(axis, times(scatter, axis))))
+    axis, thickness = thinnest_axis(scatter, height)
+    return centre, axis, thickness
 
 
 @lean
@@ -109,9 +122,9 @@ def _off_plane(table: Array, height: float, centre: Vector, axis: Vector) -> Vec
 
 
 @lean
-def _misfit(table: Array, height: float, position: Vector) -> tuple[float, Vector, Symmetric]:
+def _misfit(problem: tuple[Array, float], position: Vector) -> tuple[float, Vector, Symmetric]:
     """Chi-square of the ranges at a position, with the Gauss-Newton right-hand side and information."""
-    cost, right, information = 0.0, (0.0, 0.0, 0.0), ZERO
+    (table, height), cost, right, information = problem, 0.0, (0.0, 0.0, 0.0), ZERO
     for row in table:
         distance, direction = sight(position, row)
         residual, weight, direction = row[RANGE] - distance, 1.0 / row[VARIANCE], free_part(direction, height)
@@ -123,20 +136,7 @@ def _misfit(table: Array, height: float, position: Vector) -> tuple[float, Vecto
 
 @lean
 def _descend(table: Array, height: float, position: Vector) -> tuple[Vector, float]:
-    """Levenberg-Marquardt to the nearest minimum of chi-square."""
-    cost, right, information = _misfit(table, height, position)
-    damping = 1e-6
-    for _ in range(60):
-        size = information[0] + information[3] + information[5] + 1e-12
-        step = times(inverse(plus_diagonal(information, damping * size)), right)
-        if not dot(step, step) > 1e-9:
-            break
-        trial = _misfit(table, height, plus(position, 1.0, step))
-        if trial[0] < cost:
-            position, (cost, right, information), damping = plus(position, 1.0, step), trial, damping / 4
-        else:
-            damping = max(10 * damping, 1e-3)
-    return position, cost
+    return descend(_misfit, (table, height), position, 3e-5, 60)
 
 
 @lean
@@ -186,7 +186,7 @@ def _solve(method: int, table: Array, height: float, side: Record, fix: Record) 
         best = mirror
     elif not sided:
         for start in (mirror, _past_nearest(table, best, axis)):
-            if _misfit(table, height, start)[0] < 4 * cost + MIRROR_TRIED * len(table):
+            if _misfit((table, height), start)[0] < 4 * cost + MIRROR_TRIED * len(table):
                 other, other_cost = _descend(table, height, start)
                 if other_cost < cost - 1e-6:
                     best, other, cost, other_cost = other, best, other_cost, cost
@@ -195,56 +195,48 @@ def _solve(method: int, table: Array, height: float, side: Record, fix: Record) 
                     mirror_cost = other_cost
     if method == MLE:
         position = best
-
-    # The bound at the best fit, widened by how badly that fits and by how far this solver is from it.
-    spare = max(len(table) - (3 if math.isnan(height) else 2), 1)
-    widening = max(cost / spare, 1.0)
-    information = plus_diagonal(_misfit(table, height, best)[2], 0.01)
-    xx, xy, xz, yy, yz, zz = inverse(information)
-    zz = zz if math.isnan(height) else 0.0
-    covariance = (widening * xx, widening * xy, widening * xz, widening * yy, widening * yz, widening * zz)
-    set_fix(fix, position, NO_VELOCITY, plus_outer(covariance, 1.0, plus(position, -1.0, best)))
     squares = 0.0
     for row in table:
         squares += (row[RANGE] - sight(position, row)[0]) ** 2
-    fix.residual = math.sqrt(squares / len(table))
+    fits = cost, mirror_cost, math.sqrt(squares / len(table))
+    conclude(fix, position, best, fits, _misfit((table, height), best)[2], len(table), height, side)
+
+
+@lean
+def conclude(
+    fix: Record, position: Vector, best: Vector, fits: Vector, information: Symmetric, count: int, height: float, side: Record
+) -> None:
+    """Write a solver's fix, given the best fit with its chi-square, its best rival's, and the solver's RMS misfit.
+
+    The covariance is the bound at the best fit, widened by how badly that fits and by how far this solver is from it.
+    """
+    cost, rival_cost, fix.residual = fits
+    widening = max(cost / max(count - (3 if math.isnan(height) else 2), 1), 1.0)
+    xx, xy, xz, yy, yz, zz = inverse(plus_diagonal(information, 0.01))
+    zz = zz if math.isnan(height) else 0.0
+    covariance = (widening * xx, widening * xy, widening * xz, widening * yy, widening * yz, widening * zz)
+    set_fix(fix, position, NO_VELOCITY, plus_outer(covariance, 1.0, plus(position, -1.0, best)))
     if not fix.residual < POOR_RESIDUAL:
         fix.status = POOR
-    elif side.assumed or mirror_cost < cost + MIRROR_MARGIN * widening:
+    elif side.assumed or rival_cost < cost + MIRROR_MARGIN * widening:
         fix.status = AMBIGUOUS
     else:
         fix.status = OK
 
 
 @compiled
-def solve_rounds(
-    method: int,
-    bounds: Array,
-    members: Array,
-    anchor: Array,
-    measured: Array,
-    error: Array,
-    variance: Array,
-    anchors: Array,
-    heights: Array,
-    sides: Array,
-    fixes: Array,
-) -> None:
-    """Fill in (rounds,) FIX records.
-
-    Round r uses the rows members[bounds[r]:bounds[r + 1]] of `anchor`, `measured` (m), its predicted `error` (m)
-    and that error's `variance` (m^2), at heights[r] (m; NaN for 3D).
-    """
-    table = np.empty((len(anchors), VARIANCE + 1))
+def solve_rounds(method: int, given: Tables, fixes: Array) -> None:
+    """Fill in (rounds,) FIX records."""
+    table = np.empty((len(given.anchors), VARIANCE + 1))
     for r in range(len(fixes)):
-        count = bounds[r + 1] - bounds[r]
+        count, height = given.bounds[r + 1] - given.bounds[r], given.heights[r]
         fixes[r].anchors = count
         if count < NEEDED_ANCHORS:
             set_lost(fixes[r])
             continue
         for i in range(count):
-            row = members[bounds[r] + i]
+            row = given.members[given.bounds[r] + i]
             for axis in range(3):
-                table[i, axis] = anchors[anchor[row], axis]
-            table[i, RANGE], table[i, ERROR], table[i, VARIANCE] = measured[row], error[row], variance[row]
-        _solve(method, table[:count], heights[r], sides[int(math.isnan(heights[r]))], fixes[r])
+                table[i, axis] = given.anchors[given.anchor[row], axis]
+            table[i, RANGE], table[i, ERROR], table[i, VARIANCE] = given.measured[row], given.error[row], given.variance[row]
+        _solve(method, table[:count], height, given.sides[int(math.isnan(height))], fixes[r])

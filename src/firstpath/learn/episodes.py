@@ -43,7 +43,7 @@ class Episode:
         if simulated.bodies:
             sensors = [as_samples(sensor) for sensor in (simulated.imu, simulated.odometry) if sensor]
             samples = np.concatenate([np.empty(0, SAMPLE), *sensors])
-            rounds = with_samples(rounds, samples, np.zeros(len(samples), np.int32))[0]
+            rounds = with_samples(rounds, samples, np.zeros(len(samples), np.int32))
         position = positions_at(simulated.truth, rounds.time, rounds.tag, ranges.tags) - layout.origin
         return cls(layout, ranges, rounds, tag_heights(run.heights, ranges.tags), position, mounts)
 

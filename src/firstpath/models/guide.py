@@ -54,6 +54,9 @@ class Guide:
         if self._run:
             self._run.forget(tag)
 
+    def forget_fixes(self, tag: int) -> None:
+        """As `forget`, but by the fixes' index, which for a body is not its tags'."""
+
 
 def with_predictions(ranges: Ranges, error: Array, deviation: Array) -> Ranges:
     """A row's own columns go before a model's."""

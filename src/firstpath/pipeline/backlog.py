@@ -11,7 +11,7 @@ from firstpath.pipeline.summary import Monitor
 
 MOST_ROUNDS = 128
 _FLOAT = np.dtype(np.float64)
-_KINDS = ("f8", "i4", "i4", "f8", "?", "f8", "u1")
+_KINDS = ("f8", "i4", "i4", "f8", "u1", "f8", "u1")
 
 
 class Backlog:
@@ -20,23 +20,24 @@ class Backlog:
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._rounds: list[tuple[bytes, ...]] = []
-        self._last: tuple[Ranges, Estimate, Site, Array] | None = None
+        self._last: tuple[Estimate, Site, Array] | None = None
 
-    def add(self, ranges: Ranges, estimate: Estimate, site: Site, heights: Array) -> None:
+    def add(self, estimate: Estimate, site: Site, heights: Array) -> None:
         """As `Monitor.add`. Flush before the site changes, or a tag's index is given to another."""
+        ranges = estimate.ranges
         fixes, time, measured = estimate.fixes, ranges.time, ranges.range
-        single = len(fixes.time) == 1 and len(estimate.rejected) == len(time) and fixes.yaw is None
+        single = len(fixes.time) == 1 and len(estimate.verdicts) == len(time) and fixes.yaw is None
         if not single or ranges.reference is not None or time.dtype != _FLOAT or measured.dtype != _FLOAT:
-            self.flushed().add(ranges, estimate, site, heights)
+            self.flushed().add(estimate, site, heights)
             return
-        self._last = ranges, estimate, site, heights
+        self._last = estimate, site, heights
         self._rounds.append(
             (
                 time.tobytes(),
                 ranges.tag.tobytes(),
                 ranges.anchor.tobytes(),
                 measured.tobytes(),
-                estimate.rejected.tobytes(),
+                estimate.verdicts.tobytes(),
                 fixes.position.tobytes(),
                 fixes.status.tobytes(),
             )
@@ -47,9 +48,9 @@ class Backlog:
     def flushed(self) -> Monitor:
         """The monitor, once it has had everything."""
         if self._last:
-            (ranges, estimate, site, heights), columns = self._last, list(zip(*self._rounds, strict=True))
+            (estimate, site, heights), columns = self._last, list(zip(*self._rounds, strict=True))
             self._last, self._rounds = None, []
-            time, tag, anchor, measured, rejected, position, status = (
+            time, tag, anchor, measured, verdicts, position, status = (
                 np.frombuffer(bytearray().join(column), kind) for column, kind in zip(columns, _KINDS, strict=True)
             )
             bounds = np.cumsum([0, *map(len, columns[4])])
@@ -59,6 +60,6 @@ class Backlog:
                 "position": position.reshape(-1, 3),
             }
             fixes = replace(estimate.fixes.take(np.zeros(len(status), int)), **own, status=status)
-            joined = Ranges(time, tag, anchor, measured, ranges.tags, ranges.anchors)
-            self._monitor.add(joined, replace(estimate, fixes=fixes, bounds=bounds, rejected=rejected), site, heights)
+            joined = Ranges(time, tag, anchor, measured, estimate.ranges.tags, site.anchors)
+            self._monitor.add(Estimate(fixes, joined, bounds, verdicts), site, heights)
         return self._monitor

@@ -7,6 +7,7 @@ import numpy as np
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array, Progress, Recording, no_progress
 from firstpath.formats.read import read_ranges
+from firstpath.models.guide import predict
 from firstpath.models.load import ModelChoice, choose_model
 from firstpath.models.protocols import RangeModel
 from firstpath.pipeline.locate import BLOCK_ROWS, cut_between_rounds
@@ -27,7 +28,7 @@ def correct(ranges: Any, model: ModelChoice = None, progress: Progress = no_prog
     run, time, start = chosen.start(None), ranges.time[rows], 0
     while start < len(rows):
         end = cut_between_rounds(time, start + BLOCK_ROWS // 4)
-        errors = run.predict(ranges.take(rows[start:end]))
+        errors = predict(run, ranges.take(rows[start:end]))
         error[rows[start:end]], deviation[rows[start:end]] = errors.median(), errors.deviation()
         progress(end / len(rows))
         start = end

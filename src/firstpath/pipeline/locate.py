@@ -12,14 +12,17 @@ from firstpath.core.errors import FirstpathError
 from firstpath.core.text import listing
 from firstpath.core.tracks import tag_heights
 from firstpath.core.types import Array, Fixes, Height, Progress, Ranges, Recording, Site, no_progress
-from firstpath.estimate.engine import AHEAD_SECONDS
-from firstpath.estimate.layout import Side, lay_out
+from firstpath.estimate.worker import AHEAD_SECONDS
+from firstpath.estimate.layout import Inside, Side, lay_out
 from firstpath.estimate.records import NEEDED_ANCHORS
 from firstpath.estimate.rounds import MAX_AGE
-from firstpath.formats.read import read_anchors, read_ranges, read_truth
+from firstpath.formats.read import read_anchors, read_bodies, read_imu, read_odometry, read_ranges, read_truth
 from firstpath.models.load import ModelChoice
 from firstpath.parallel.local import count_cores
-from firstpath.pipeline.methods import start_method, usual_height
+from firstpath.pipeline.methods import ONLY_TRACKER, heights_of, start_method, usual_height
+from firstpath.pipeline.steady import Steady
+from firstpath.pipeline.tracking import Tracking
+from firstpath.pipeline.sensors import check_sensor, with_differences
 from firstpath.pipeline.rounds import screen
 from firstpath.pipeline.summary import Monitor, Summary
 
@@ -82,18 +85,34 @@ class LogRun:
         method: str = "tracker",
         max_age: float = MAX_AGE,
         threads: int | None = None,
+        inside: Inside = None,
+        imu: Any = None,
+        odometry: Any = None,
+        body: Any = None,
+        output_rate: float | None = None,
     ) -> None:
         self._site = site = site_of(recording, anchors)
+        self._monitor = Monitor(recent=False)
+        recording = with_differences(recording, site, self._monitor)
         self._ranges, self._rows, skipped = screen(recording.ranges, site)
         if not len(self._ranges if self._rows is None else self._rows):
             raise FirstpathError(_why_unusable(recording, site, skipped))
-        if isinstance(height, Mapping) and height and (unheard := set(height) - set(self._ranges.tags)) == set(height):
-            raise FirstpathError(f"a height is given for tag {min(unheard)}, which has no ranges")
+        tags, bodies = self._ranges.tags, {} if body is None else read_bodies(body)
+        if bodies and not any(tag in bodies for tag in tags) and type(bodies) is dict:
+            raise FirstpathError(f"the bodies have the tags {listing([*bodies], 5)}, but the ranges {listing(tags, 5)}")
         height = usual_height(site, height)
-        self._layout, self._heights = lay_out(site, side), tag_heights(height, self._ranges.tags)
+        self._layout, self._heights = lay_out(site, side, inside=inside), heights_of(height, tags, bodies)
+        if type(height) is dict and height and np.isnan(self._heights).all():
+            raise FirstpathError(f"a height is given for tag {min(height)}, which has no ranges")
+        self._smooth = method == "tracker" and not causal
+        self._steady = None if output_rate is None else Steady(output_rate, self._smooth)
         options: dict[str, Any] = {"smooth": not causal, "max_age": max_age, "threads": threads or count_cores()}
-        self._method = start_method(method, model, site, self._layout, height, **options)
-        self._monitor, self._smooth = Monitor(recent=False), method == "tracker" and not causal
+        self._method = start_method(method, model, site, self._layout, height, bodies=bodies, output_rate=output_rate, **options)
+        for source, read in ((imu, read_imu), (odometry, read_odometry)):
+            if source is not None:
+                if not isinstance(self._method, Tracking):
+                    raise FirstpathError(ONLY_TRACKER)
+                self._method.feed(check_sensor(read(source, skipped), self._ranges, bodies), tags)
         self._monitor.skip(recording.skipped + skipped)
 
     def blocks(self, progress: Progress = no_progress) -> Iterator[Fixes]:
@@ -105,10 +124,10 @@ class LogRun:
             ahead = cut_between_rounds(time, min(end + rows // 4, time.searchsorted(time[end - 1] + AHEAD_SECONDS)))
             span = slice(start, max(ahead, end))
             block = self._ranges.take(span if self._rows is None else self._rows[span])
-            estimate = self._method.estimate(block, self._heights, end - start)
-            self._monitor.add(block, estimate, self._site, self._heights)
+            estimate = self._method.estimate(block, self._heights, end - start, time[end - 1] if end < len(time) else np.inf)
+            self._monitor.add(estimate, self._site, self._heights)
             progress(end / len(time))
-            yield estimate.fixes
+            yield self._steady.update(estimate.fixes) if self._steady else estimate.fixes
             start = end
 
     def checked(self, blocks: Iterator[Fixes]) -> Iterator[Fixes]:
@@ -124,7 +143,7 @@ class LogRun:
 
     def summary_job(self) -> Callable[[], Summary]:
         """What works out the summary. It does not keep the ranges in memory."""
-        return partial(self._monitor.summary, self._site, self._layout, self._ranges.tags)
+        return partial(self._monitor.summary, self._site, self._layout, self._method.notes())
 
 
 def cut_between_rounds(time: Array, rows: Any) -> int:
@@ -170,6 +189,11 @@ def locate(
     method: str = "tracker",
     max_age: float = MAX_AGE,
     threads: int | None = None,
+    inside: Inside = None,
+    imu: Any = None,
+    odometry: Any = None,
+    body: Any = None,
+    output_rate: float | None = None,
 ) -> Result:
     """Locate every tag in a log.
 
@@ -183,6 +207,11 @@ def locate(
         method: "tracker", or a single-round solver: llse, mle, centroid, ls, wls, wrls.
         max_age: Seconds for which a single-round solver still uses an anchor's latest range.
         threads: How many threads share the tags; by default one per core. The result does not depend on it.
+        inside: x, y and perhaps z of a point on the tags' side of a line or plane of anchors.
+        imu: A table of IMU samples, in any form that `ranges` takes.
+        odometry: Likewise, of wheel odometry.
+        body: Likewise, of the tags' mounts on bodies.
+        output_rate: Give fixes at this steady rate in Hz, instead of one for each round.
     """
     site = None if anchors is None else read_anchors(anchors)
     recording = read_ranges(ranges, anchors=site)
@@ -197,5 +226,10 @@ def locate(
         method=method,
         max_age=max_age,
         threads=threads,
+        inside=inside,
+        imu=imu,
+        odometry=odometry,
+        body=body,
+        output_rate=output_rate,
     )
     return Result(Fixes.concatenate(list(run.checked(run.blocks()))), run.summary_job(), site)

@@ -3,94 +3,94 @@
 `estimate` gives the fixes of the first `rows` rows. The rest will open the next block, and may be read ahead.
 """
 
+import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.types import Array, ErrorMixture, Height, Ranges, Site
-from firstpath.estimate.engine import Engine, Estimate
+from firstpath.core.tracks import tag_heights
+from firstpath.core.types import Array, Bodies, Height, Ranges, Site
+from firstpath.estimate.engine import Estimate
 from firstpath.estimate.layout import Layout
 from firstpath.estimate.records import FIX, to_fixes
 from firstpath.estimate.rounds import MAX_AGE, latest_ranges, round_bounds
-from firstpath.estimate.solvers import SOLVERS, solve_rounds
-from firstpath.estimate.tuning import Tuning
+from firstpath.estimate.solvers import SOLVERS, Tables, solve_rounds
+from firstpath.models.guide import guide_of, predict, with_predictions
 from firstpath.models.load import ModelChoice, choose_model
-from firstpath.models.protocols import PositionModel, PositionRun, RangeRun
-from firstpath.models.site.routes import RouteRun
+from firstpath.models.protocols import PositionModel, RangeRun
 from firstpath.models.site.model import SiteModel
+from firstpath.pipeline.tracking import Tracking
 
 METHODS = ("tracker", *SOLVERS)
+ONLY_TRACKER = "bodies and their sensors need the tracker: leave out --method, and any model that gives positions"
 PLAIN_DEVIATION = 0.12  # m, that solvers assume of a range when no model says
 
 
-class Tracking:
-    def __init__(self, run: RangeRun, engine: Engine, routes: RouteRun | None, smooth: bool) -> None:
-        self.run, self.engine, self._routes, self._smooth = run, engine, routes, smooth
-        self._ahead: ErrorMixture | None = None  # a range model reads each row once
-
-    def forget(self, tag: int) -> None:
-        self.run.forget(tag)
-        self.engine.forget(tag)
-        if self._routes:
-            self._routes.forget(tag)
-
-    def estimate(self, ranges: Ranges, heights: Array, rows: int) -> Estimate:
-        estimate = self._track(ranges, heights, rows)
-        if self._routes:
-            self._routes.revise(estimate.fixes)
-        return estimate
-
-    def _track(self, ranges: Ranges, heights: Array, rows: int) -> Estimate:
-        if not self._smooth:
-            ranges = ranges if rows == len(ranges) else ranges.take(slice(rows))
-            return self.engine.run(ranges, self.run.predict(ranges), heights)
-        parts = [self._ahead] if self._ahead else []
-        if (done := sum(map(len, parts))) < len(ranges):
-            parts.append(self.run.predict(ranges.take(slice(done, None))))
-        errors = ErrorMixture.concatenate(parts)
-        self._ahead = errors.take(slice(rows, None))
-        return self.engine.run(ranges, errors, heights, smooth_rows=rows)
-
-
 class Positioning:
-    def __init__(self, run: PositionRun) -> None:
-        self.run, self.forget = run, run.forget
+    def __init__(self, model: PositionModel, site: Site, height: Height) -> None:
+        self._model, self._height, self._run = model, height, model.start_positions(site, height)
 
-    def estimate(self, ranges: Ranges, heights: Array, rows: int) -> Estimate:
+    def set_site(self, site: Site, layout: Layout) -> None:
+        self._run = self._model.start_positions(site, self._height)
+
+    def forget(self, tags: list[int], names: list[str]) -> None:
+        for tag in tags:
+            self._run.forget(tag)
+
+    def estimate(self, ranges: Ranges, heights: Array, rows: int, until: float = math.inf) -> Estimate:
         ranges = ranges.take(slice(rows))
-        return Estimate(self.run.update(ranges), round_bounds(ranges), np.zeros(rows, bool))
+        if ranges.reference is not None:
+            raise FirstpathError("this model gives positions from ranges, not from differences of distance")
+        return Estimate(self._run.update(ranges), ranges, round_bounds(ranges), np.zeros(rows, np.uint8))
+
+    def notes(self) -> list[str]:
+        return []
 
 
 class Solving:
     def __init__(self, solver: str, run: RangeRun | None, layout: Layout, max_age: float) -> None:
-        self._solver, self._run, self._layout, self._max_age = SOLVERS.index(solver), run, layout, max_age
-        self._recent: tuple[Ranges, Array, Array] | None = None  # rows that the next block's rounds may still use
+        self._solver, self._run, self._layout, self._max_age = solver, run, layout, max_age
+        self._recent: Ranges | None = None  # rows that the next block's rounds may still use
 
-    def estimate(self, ranges: Ranges, heights: Array, rows: int) -> Estimate:
-        ranges = ranges.take(slice(rows))
-        error, variance = np.zeros(rows), np.full(rows, PLAIN_DEVIATION**2)
+    def _predicted(self, given: Ranges) -> Ranges:
+        """Only the columns that solvers read, with an error and a deviation for every row."""
+        error, deviation = np.zeros(len(given)), np.full(len(given), PLAIN_DEVIATION)
         if self._run:
-            errors = self._run.predict(ranges)
-            error, variance = errors.median().astype(float), errors.deviation().astype(float) ** 2
-        ranges = Ranges(ranges.time, ranges.tag, ranges.anchor, ranges.range, ranges.tags, ranges.anchors)
-        if self._recent:
-            ranges = Ranges.concatenate([self._recent[0], ranges])
-            error, variance = np.append(self._recent[1], error), np.append(self._recent[2], variance)
+            errors = predict(self._run, given)
+            error, deviation = errors.median().astype(float), errors.deviation().astype(float)
+        given = with_predictions(given, error, deviation)
+        kept = {name: getattr(given, name) for name in ("reference", "predicted_error", "error_sd")}
+        return Ranges(given.time, given.tag, given.anchor, given.range, given.tags, given.anchors, **kept)
+
+    def estimate(self, ranges: Ranges, heights: Array, rows: int, until: float = math.inf) -> Estimate:
+        given, layout = ranges.take(slice(rows)), self._layout
+        ranges = Ranges.concatenate([part for part in (self._recent, self._predicted(given)) if part])
         bounds = round_bounds(ranges)
         edges, members = latest_ranges(ranges, bounds, self._max_age)
         first = np.searchsorted(bounds, len(ranges) - rows)
-        starts, layout = bounds[first:-1], self._layout
+        starts, reference = bounds[first:-1], np.empty(0, np.int32) if ranges.reference is None else ranges.reference
         records, tag = np.empty(len(starts), FIX), ranges.tag[starts]
-        columns = (ranges.anchor, ranges.range, error, variance)
-        solve_rounds(
-            self._solver, edges[first:], members, *columns, layout.anchors, heights[tag], layout.sides, records
-        )
-        recent = slice(np.searchsorted(ranges.time, ranges.time[-1] - self._max_age), None)
-        self._recent = ranges.take(recent), error[recent], variance[recent]
-        fixes = to_fixes(records, ranges.time[starts], tag, ranges.tags, layout.origin)
-        return Estimate(fixes, bounds[first:] - bounds[first], np.zeros(rows, bool))
+        if len(layout.floors) > 1 and not np.isnan(heights).all():
+            raise FirstpathError(f"{self._solver} cannot tell floors apart: leave out --method, or the tags' heights")
+        columns = ranges.time, ranges.anchor, reference, ranges.range, np.asarray(ranges.predicted_error)
+        z = heights[tag] + next(iter(layout.floors.values()), 0.0)
+        tables = Tables(edges[first:], members, z, *columns, np.square(ranges.error_sd), layout.anchors, layout.sides)
+        if not len(reference):
+            solve_rounds(SOLVERS.index(self._solver), tables, records)
+        elif self._solver == "mle":
+            from firstpath.estimate.differences import solve_differences
+
+            solve_differences(tables, records)
+        else:
+            raise FirstpathError(f"{self._solver} takes only ranges: for differences of distance, use mle or the tracker")
+        self._recent = ranges.take(slice(np.searchsorted(ranges.time, ranges.time[-1] - self._max_age), None))
+        fixes = to_fixes(records, ranges.time[starts], tag, ranges.tags, layout)
+        return Estimate(fixes, given, bounds[first:] - bounds[first], np.zeros(rows, np.uint8))
+
+    def notes(self) -> list[str]:
+        return []
 
 
 def start_method(
@@ -100,27 +100,35 @@ def start_method(
     layout: Layout,
     height: Height,
     *,
+    bodies: Bodies | None = None,
+    output_rate: float | None = None,
     smooth: bool = False,
     max_age: float = MAX_AGE,
     threads: int = 1,
 ) -> Tracking | Positioning | Solving:
     if name not in METHODS:
         raise FirstpathError(f"there is no method {name!r}: choose from {', '.join(METHODS)}")
-    if name in ("llse", "centroid", "ls") or (name == "mle" and choice is None):
-        return Solving(name, None, layout, max_age)
-    model = choose_model("shipped" if choice is None and name != "tracker" else choice)  # weights need a prediction
+    unmodelled = name in ("llse", "centroid", "ls") or (name == "mle" and choice is None)
+    model = None if unmodelled else choose_model(choice)
+    if bodies and (name != "tracker" or isinstance(model, PositionModel)):
+        raise FirstpathError(ONLY_TRACKER)
     if isinstance(model, PositionModel):
         if name != "tracker":
             raise FirstpathError(f"{name} needs a range model, but this one gives positions: leave out --method")
-        return Positioning(model.start_positions(site, height))
-    tuning, tuned_for, routes = Tuning(), None, None
+        return Positioning(model, site, height)
     if isinstance(model, SiteModel):
-        tuning, tuned_for = Tuning(**model.tuning), None if model.tuned_for_any_tag else frozenset(model.tags)
-        routes = model.routes.start() if model.routes else None
         model = replace(model, height=height, side=layout.side)
-    if name != "tracker":
-        return Solving(name, model.start(site), layout, max_age)
-    return Tracking(model.start(site), Engine(layout, tuning, threads, tuned_for), routes, smooth)
+    if model is None or name != "tracker":
+        return Solving(name, model and model.start(site), layout, max_age)
+    return Tracking(guide_of(model, site), site, layout, bodies or {}, output_rate, smooth, threads)
+
+
+def heights_of(height: Height, tags: tuple[str, ...], bodies: Bodies | None) -> Array:
+    """(tags,) m, NaN for 3D. That of a tag on a body is its origin's, and may be given under the body's name."""
+    own = tag_heights(height, tags)
+    if not bodies:
+        return own
+    return np.where(np.isnan(own), tag_heights(height, tuple(bodies[tag].body if tag in bodies else tag for tag in tags)), own)
 
 
 def usual_height(site: Site, height: Height) -> Height:

@@ -14,6 +14,8 @@ from firstpath.calibrate.residuals import rejected_shares, steady_offsets
 from firstpath.calibrate.sampling import TOTAL, WINDOW, Sampler
 from firstpath.core.types import Array, Ranges, Site, Status
 from firstpath.estimate.engine import Estimate
+from firstpath.statespace.layout import TAG
+from firstpath.estimate.intake import LEFT_OUT, STALE
 from firstpath.estimate.layout import Layout
 
 BROKEN_SHARE, BROKEN_RANGES = 0.3, 4  # of an anchor's ranges that must be rejected, or fail, before it is named
@@ -44,11 +46,15 @@ class Summary:
     suspects: tuple[Suspect, ...]  # anchors that look misplaced or swapped
     findings: tuple[str, ...]  # trouble with the layout or an anchor, suspects included, a line each
     cause: str | None = None  # the finding, if any, on why the ranges as a whole do not fit the anchors
+    stale: int = 0  # of those that reached it: the ones that repeated unchanged while the tag moved
+    left_out: int = 0  # likewise, those for which the tracker's state had no place
 
     def __str__(self) -> str:
         skipped = sum(self.skipped.values())
         lines = [f"{self.used + skipped:,} rows read, {skipped:,} skipped"]
         lines += [f"  {count:,} {reason}" for reason, count in self.skipped.most_common()]
+        lines += [f"{self.stale:,} stale, and not used: they did not change while the tag moved"] * bool(self.stale)
+        lines += [f"{self.left_out:,} left out: the tracker follows the {TAG.links} nearest anchors"] * bool(self.left_out)
         counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items() if count)
         lines.append(f"{sum(self.statuses.values()):,} fixes: {counts}")
         heard = [anchor for anchor in self.anchors if anchor.ranges]
@@ -72,6 +78,7 @@ class Monitor:
         self._live, self._sampler = recent, Sampler(recent)
         self._skipped: Counter[str] = Counter()
         self._statuses = np.zeros(len(Status), np.int64)
+        self._verdicts = np.zeros(LEFT_OUT + 1, np.int64)
         self._modes: set[bool] = set()  # whether tags were in 3D
         self._tags = 0
         self._anchors: tuple[str, ...] = ()
@@ -94,7 +101,7 @@ class Monitor:
         """Take the latest `Synchroniser.report()`."""
         self._clocks = {anchor.anchor: anchor for anchor in report}
 
-    def add(self, ranges: Ranges, estimate: Estimate, site: Site, heights: Array) -> None:
+    def add(self, estimate: Estimate, site: Site, heights: Array) -> None:
         """`heights` is by the ranges' tags."""
         if len(heights) > self._tags:
             self._tags = len(heights)
@@ -102,9 +109,11 @@ class Monitor:
         fixes, self._anchors = estimate.fixes, site.anchors
         self._statuses += np.bincount(fixes.status, minlength=len(Status))
         self._posed |= fixes.yaw is not None
-        self._sampler.add(ranges, fixes, estimate.bounds, estimate.rejected, site.positions, heights)
+        self._verdicts += np.bincount(estimate.verdicts, minlength=len(self._verdicts))
+        self._sampler.add(estimate.ranges, fixes, estimate.bounds, estimate.rejected, site.positions, heights)
 
-    def summary(self, site: Site, layout: Layout, tags: tuple[str, ...]) -> Summary:
+    def summary(self, site: Site, layout: Layout, notes: Sequence[str] = ()) -> Summary:
+        """`notes` are findings of the method's own."""
         totals = np.concatenate([self._sampler.totals, np.zeros(len(site.anchors) - len(self._sampler.totals), TOTAL)])
         recent, whole = self._sampler.recent(), self._sampler.whole()
         longer = len(whole) and whole["time"][0] < recent["time"].min(initial=np.inf)
@@ -123,11 +132,12 @@ class Monitor:
         )
         findings = [line for spatial in self._modes for line in layout.warnings[spatial]]
         findings += [diagnosis.cause] if diagnosis.cause else []
-        findings += [line for _, line in troubles.values()][:LISTED]
+        findings += [line for _, line in troubles.values()][:LISTED] + list(notes)
+        stale, left_out = self._verdicts[[STALE, LEFT_OUT]].tolist()
         statuses = {status.name.lower(): int(self._statuses[status]) for status in Status}
         suspects = tuple(suspect for suspect in diagnosis.suspects if suspect.verdict in ("misplaced", "swapped"))
         used, skipped = int(totals["rows"].sum()), self._skipped.copy()
-        return Summary(used, skipped, statuses, anchors, suspects, tuple(dict.fromkeys(findings)), diagnosis.cause)
+        return Summary(used, skipped, statuses, anchors, suspects, tuple(dict.fromkeys(findings)), diagnosis.cause, stale, left_out)
 
     def _sample(self, rows: Array, site: Site) -> Sample:
         rows = rows[rows["reference"] < 0]

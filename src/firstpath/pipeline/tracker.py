@@ -14,28 +14,37 @@ from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_TAGS
 from firstpath.core.roster import Roster
 from firstpath.core.tracks import tag_heights
-from firstpath.core.types import Fixes, Height, Ranges, Site, index_ids
-from firstpath.estimate.layout import Layout, Side, lay_out
+from firstpath.core.types import Fixes, Height, Imu, Odometry, Ranges, Recording, Site, index_ids
+from firstpath.estimate.layout import Inside, Side, lay_out
 from firstpath.estimate.records import FIX, to_fixes
 from firstpath.formats.clock.sequencer import Sequencer
-from firstpath.formats.read import read_anchors, read_ranges
+from firstpath.formats.read import read_anchors, read_bodies, read_imu, read_odometry, read_ranges
 from firstpath.models.load import ModelChoice, choose_model
 from firstpath.pipeline.backlog import Backlog
-from firstpath.pipeline.methods import Positioning, Tracking, start_method, usual_height
+from firstpath.pipeline.methods import ONLY_TRACKER, Positioning, heights_of, start_method, usual_height
+from firstpath.pipeline.tracking import Tracking
+from firstpath.pipeline.steady import Steady
+from firstpath.calibrate.clocks import Synchroniser
 from firstpath.pipeline.rounds import by_time, check_units, find_repeats, find_usable, is_plain, reindexed
 from firstpath.pipeline.summary import Monitor, Summary
 
+_NO_RANGES = Ranges(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0), (), ())
 UNITS_CHECKED = 100  # ranges at the start of a stream
 
 
 class Tracker:
     """The causal tracker on a stream. It gives the same fixes as `locate(causal=True)`, and takes its options."""
 
-    def __init__(self, anchors: Any, *, height: Height = None, side: Side = None, model: ModelChoice = None) -> None:
+    def __init__(self, anchors: Any, *, height: Height = None, side: Side = None, model: ModelChoice = None, inside: Inside = None, body: Any = None, output_rate: float | None = None) -> None:
         self._site = anchors if isinstance(anchors, Site) else read_anchors(anchors)
         self._height, self._side = usual_height(self._site, height), side
-        self._layout, self._model = lay_out(self._site, side), choose_model(model)
-        self._method = self._start(self._site, self._layout)
+        self._layout, self._inside = lay_out(self._site, side, inside=inside), inside
+        self._bodies = {} if body is None else read_bodies(body)
+        self._steady = None if output_rate is None else Steady(output_rate, smoothed=False)
+        method = start_method("tracker", model, self._site, self._layout, self._height, bodies=self._bodies, output_rate=output_rate)
+        assert isinstance(method, Tracking | Positioning)
+        self._method, self._sensed = method, False
+        self._clocks: Synchroniser | None = None
         self._backlog, self._heard = Backlog(Monitor(recent=True)), 0
         self._roster, self._heights, self._sequencer = Roster(everyone=True), np.empty(0), Sequencer()
         self._skipped: Counter[str] = Counter()  # since the monitor was last told
@@ -43,24 +52,41 @@ class Tracker:
         self._anchor_ids: tuple[str, ...] | None = None  # of the latest call, with their indices into the site's
         self._anchor_codes = np.empty(0, np.int32)
 
-    def _start(self, site: Site, layout: Layout) -> Tracking | Positioning:
-        method = start_method("tracker", self._model, site, layout, self._height)
-        assert isinstance(method, Tracking | Positioning)
-        return method
+    def update(self, ranges: Any = None, *, imu: Any = None, odometry: Any = None) -> Fixes:
+        """Take whole rounds, of any tags, and any sensors' samples since the last call. Returns a fix per round.
 
-    def update(self, ranges: Any) -> Fixes:
-        """Take whole rounds, of any tags, as `Ranges` or anything that `read_ranges` takes. Returns a fix per round.
-
-        Rounds older than a tag's latest are dropped and counted. A call has a fixed cost, so pass all that waits.
+        Each may be anything that its reader takes; `Ranges`, `Imu` and `Odometry` are quickest. Rounds older than a
+        tag's latest are dropped and counted. A call has a fixed cost, so pass all that waits.
         """
         if not isinstance(ranges, Ranges):
-            recording = read_ranges(ranges)
+            recording = Recording(_NO_RANGES) if ranges is None else read_ranges(ranges, anchors=self._site)
             self._skipped += recording.skipped
-            ranges = recording.ranges
+            ranges = self.with_differences(recording)
         if self._heard < UNITS_CHECKED:
             check_units(self._reindexed(ranges), self._site)
             self._heard += len(ranges)
-        return self.track(self.gather(ranges))
+        ready = self.gather(ranges)
+        if imu is not None:
+            self.feed(read_imu(imu, self._skipped))
+        if odometry is not None:
+            self.feed(read_odometry(odometry, self._skipped))
+        return self.track(ready)
+
+    def with_differences(self, recording: Recording) -> Ranges:
+        """A recording's ranges, and the differences of distance that its raw arrivals complete."""
+        if recording.arrivals is None:
+            return recording.ranges
+        self._clocks = self._clocks or Synchroniser(self._site)
+        differences = self._clocks.update(recording.arrivals)
+        self._skipped += self._clocks.take_skipped()
+        return Ranges.concatenate([recording.ranges, differences]) if len(recording.ranges) else differences
+
+    def feed(self, sensor: Imu | Odometry) -> None:
+        """Keep samples for the next call of `track`."""
+        if not isinstance(self._method, Tracking):
+            raise FirstpathError(ONLY_TRACKER)
+        self._method.feed(sensor, self._roster.ids)
+        self._sensed = True
 
     def admit(self, ranges: Ranges) -> Ranges:
         """The usable rows, with this tracker's indices. If their times need no repair, `track` can take them."""
@@ -99,7 +125,7 @@ class Tracker:
         tag = roster.codes(ranges.tag, ranges.tags)
         if roster.added:
             self._heights = np.resize(self._heights, len(roster.ids))
-            self._heights[roster.added] = tag_heights(self._height, tuple(roster.ids[i] for i in roster.added))
+            self._heights[roster.added] = heights_of(self._height, tuple(roster.ids[i] for i in roster.added), self._bodies)
             roster.added.clear()
         return reindexed(ranges, self._anchor_codes, self._site, tag=tag, tags=roster.ids)
 
@@ -110,26 +136,29 @@ class Tracker:
 
     def track(self, ranges: Ranges) -> Fixes:
         """The second half of `update`: the fixes of what `gather` gave."""
-        if not len(ranges):
-            return to_fixes(np.empty(0, FIX), ranges.time, ranges.tag, self._roster.ids, self._layout.origin)
-        estimate = self._method.estimate(ranges, self._heights, len(ranges))
-        self._backlog.add(ranges, estimate, self._site, self._heights)
-        return estimate.fixes
+        if not len(ranges.time):
+            if not self._sensed:
+                return to_fixes(np.empty(0, FIX), ranges.time, ranges.tag, self._roster.ids, self._layout)
+            ranges = replace(_NO_RANGES, tags=self._roster.ids)
+        estimate, self._sensed = self._method.estimate(ranges, self._heights, len(ranges.time)), False
+        self._backlog.add(estimate, self._site, self._heights)
+        return self._steady.update(estimate.fixes) if self._steady else estimate.fixes
 
     def forget(self, tags: Iterable[str]) -> None:
-        """Drop these tags' state. A tag that is silent for a minute starts afresh even without this."""
+        """Drop the state of these tags or bodies. A tag that is silent for a minute starts afresh even without this."""
         self._backlog.flushed()
-        indices = self._roster.forget(list(tags))
-        for index in indices:
-            self._method.forget(index)
+        names = list(tags)
+        indices = self._roster.forget(names)
+        self._method.forget(indices, names)
         self._sequencer.forget(indices)
 
     def set_height(self, height: Height) -> None:
         """Go on with other heights. Only the tags whose height changes start afresh."""
         height = usual_height(self._site, height)
-        heights = tag_heights(height, self._roster.ids)
-        for index in np.flatnonzero(~np.isclose(heights, self._heights, equal_nan=True)).tolist():
-            self._method.forget(index)
+        heights = heights_of(height, self._roster.ids, self._bodies)
+        changed = np.flatnonzero(~np.isclose(heights, self._heights, equal_nan=True)).tolist()
+        names = [self._roster.ids[index] for index in changed]
+        self._method.forget(changed, [self._bodies[name].body if name in self._bodies else name for name in names])
         self._height, self._heights = height, heights
 
     def set_site(self, site: Site) -> None:
@@ -138,13 +167,11 @@ class Tracker:
         # Tags' states know the anchors by index, so each keeps its own, even when it is gone.
         places = dict(zip((*self._site.anchors, *site.anchors), (*self._site.positions, *site.positions), strict=True))
         listed, site = site.anchors, replace(site, anchors=tuple(places), positions=np.array(list(places.values())))
-        layout = lay_out(site, self._side, self._layout.origin if self._site.anchors else None)
-        method = self._start(site, layout)  # a model refuses anchors other than those that it learned
+        layout = lay_out(site, self._side, self._layout.origin if self._site.anchors else None, self._inside)
+        self._method.set_site(site, layout)  # a position network refuses anchors other than those that it learned
+        if site.anchors != self._site.anchors or not np.array_equal(site.positions, self._site.positions):
+            self._clocks = None
         self._site, self._layout, self._listed, self._anchor_ids = site, layout, listed, None
-        if isinstance(self._method, Tracking):
-            self._method.engine.layout = self._layout
-        else:
-            self._method = method
 
     def summary(self) -> Summary:
         """Counts since the start, and findings from recent ranges."""
@@ -155,4 +182,7 @@ class Tracker:
         self._pass_on_skipped()
         if not self._site.anchors:  # as while `serve` waits for boards to report theirs
             return partial(Summary, 0, Counter(), {}, (), (), ())
-        return partial(deepcopy(self._backlog.flushed()).summary, self._site, self._layout, self._roster.ids)
+        monitor = self._backlog.flushed()
+        if self._clocks:
+            monitor.clocks(self._clocks.report())
+        return partial(deepcopy(monitor).summary, self._site, self._layout, self._method.notes())

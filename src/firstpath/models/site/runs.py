@@ -88,6 +88,8 @@ class SiteGuide(Guide):
 
     def forget(self, tag: int) -> None:
         self._link.forget(tag)
+
+    def forget_fixes(self, tag: int) -> None:
         if self._routes:
             self._routes.forget(tag)
 
