@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from firstpath.calibrate.bias import USUAL_SLOPE, parameters_at
 from firstpath.calibrate.bundle import adjust
-from firstpath.calibrate.errors import LONG_TAIL, SHORT_TAIL
+from firstpath.statespace.errors import LONG_TAIL, SHORT_TAIL
 from firstpath.calibrate.positions import restart
 from firstpath.calibrate.spots import gather_spots
 from firstpath.core.errors import FirstpathError

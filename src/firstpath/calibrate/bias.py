@@ -7,9 +7,9 @@ This is the tracker's reading, but for steepness, the squared sine of the link's
 
 import numpy as np
 
-from firstpath.calibrate.errors import reading
 from firstpath.core.algebra import Vector, compiled, lean, plus, scaled, sight, vector
 from firstpath.core.types import Array
+from firstpath.statespace.errors import reading
 
 USUAL_SLOPE = 0.1  # m; upright antennas read about this much long straight above or below
 

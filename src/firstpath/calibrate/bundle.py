@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from firstpath.calibrate.errors import error_precision
 from firstpath.calibrate.positions import Fit, compare, settle
 from firstpath.calibrate.spots import Spots
 from firstpath.core.algebra import ZERO, compiled, dot, free_part, inverse, plus_diagonal, plus_outer, times, vector
 from firstpath.core.types import Array
+from firstpath.statespace.errors import error_precision
 
 Extra = Callable[[Array], tuple[float, Array, Array]]  # more evidence: parameters -> cost, information, gradient
 

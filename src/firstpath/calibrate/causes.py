@@ -7,11 +7,11 @@ import numpy as np
 
 from firstpath.calibrate.bias import OFFSET, SCALE
 from firstpath.calibrate.bundle import adjust
-from firstpath.calibrate.errors import USUAL_ERROR as NOISE
 from firstpath.calibrate.positions import Fit, centroids, restart, settle
 from firstpath.calibrate.spots import Spots
 from firstpath.calibrate.suspects import GOOD_FIT, LEAST_CELLS, LEAST_GAIN, LEAST_MOVE, TIE, Story
 from firstpath.core.types import Array
+from firstpath.statespace.errors import USUAL_ERROR as NOISE
 
 UNITS = {  # what a metre of the anchors' coordinates reads as
     1 / 0.3048: "the ranges look like feet",

@@ -7,11 +7,11 @@ import numpy as np
 
 from firstpath.calibrate.bias import OFFSET, parameters_at
 from firstpath.calibrate.causes import find_cause, reads
-from firstpath.calibrate.errors import USUAL_ERROR as NOISE
 from firstpath.calibrate.positions import Fit, centroids, restart
 from firstpath.calibrate.spots import gather_spots, weigh
 from firstpath.calibrate.suspects import LEAST_GAIN, LEAST_RANGES, Story, find_stories, refit
 from firstpath.core.types import Array, Ranges, Site
+from firstpath.statespace.errors import USUAL_ERROR as NOISE
 
 SPOTS_PER_ANCHOR, MAX_SPOTS = 15, 500
 

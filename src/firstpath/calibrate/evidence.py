@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from firstpath.calibrate.bias import predict_between
-from firstpath.calibrate.errors import error_cost, error_precision
 from firstpath.core.algebra import compiled
 from firstpath.core.types import Array, Ranges
+from firstpath.statespace.errors import error_cost, error_precision
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from firstpath.calibrate.bias import parameters_at, predict
-from firstpath.calibrate.errors import error_cost, error_precision
 from firstpath.calibrate.spots import Spots, spots_at
 from firstpath.core.algebra import (
     ZERO,
@@ -23,6 +22,7 @@ from firstpath.core.algebra import (
     vector,
 )
 from firstpath.core.types import Array
+from firstpath.statespace.errors import error_cost, error_precision
 
 # The errors: with the tracker's heavy tails; Gaussian, with each sighting's weight as its precision; or that, with an
 # unknown offset at each spot, as in TDoA.

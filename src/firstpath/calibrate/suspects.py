@@ -12,10 +12,10 @@ import numpy as np
 
 from firstpath.calibrate.bias import OFFSET
 from firstpath.calibrate.bundle import adjust
-from firstpath.calibrate.errors import USUAL_ERROR as NOISE
 from firstpath.calibrate.positions import Fit, restart, trilaterate
 from firstpath.calibrate.spots import Spots
 from firstpath.core.types import Array
+from firstpath.statespace.errors import USUAL_ERROR as NOISE
 
 LEAST_RANGES = 12  # to an anchor, before it is judged
 CANDIDATES = 6  # the anchors that fit worst are examined

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from firstpath.cli.console import say
+from firstpath.cli.console import say, say_skipped
 from firstpath.core.errors import FirstpathError
 from firstpath.core.text import printable
 from firstpath.formats.options import NamingOptions
@@ -30,6 +30,18 @@ Heights = Annotated[
 Side = Annotated[
     Literal["above", "below"] | None,
     typer.Option("--side", help="Which side of the anchors the tags are on, when the anchors lie in one plane."),
+]
+Inside = Annotated[
+    str | None,
+    typer.Option("--inside", metavar="X,Y[,Z]", help="A point on the tags' side of a line or plane of anchors."),
+]
+Imu = Annotated[
+    Path | None, typer.Option("--imu", help="Table of time,ax,ay,az,gx,gy,gz and optionally tag; or a bag.")
+]
+Odometry = Annotated[Path | None, typer.Option("--odometry", help="Table of time,speed,yaw_rate and optionally tag.")]
+Body = Annotated[Path | None, typer.Option("--body", help="Table of body,tag,x,y,z: each antenna on its body.")]
+OutputRate = Annotated[
+    float | None, typer.Option("--output-rate", metavar="HZ", help="Give fixes at this steady rate, not one a round.")
 ]
 Model = Annotated[
     str | None,
@@ -55,6 +67,14 @@ def parse_heights(values: list[str] | None) -> float | dict[str, float] | None:
     if "" in heights and len(values) > 1:
         raise FirstpathError("give --height once for all tags, or as TAG=M for each")
     return heights.get("", heights)
+
+
+def parse_point(text: str | None) -> tuple[float, ...] | None:
+    """Read `--inside 4,2.5`."""
+    try:
+        return None if text is None else tuple(map(float, text.split(",")))
+    except ValueError:
+        raise FirstpathError("--inside takes X,Y or X,Y,Z in metres, such as 4,2.5") from None
 
 
 TABLES = ("ranges", "anchors", "truth", "fixes", "imu", "odometry", "body")
@@ -115,6 +135,19 @@ class Reading:
         from firstpath.formats.read import read_anchors
 
         return None if anchors is None else read_anchors(anchors, **self.of("anchors"))
+
+    def sensors(self, imu: Path | None, odometry: Path | None, body: Path | None) -> dict[str, Any]:
+        """The keywords of those names, for `locate`."""
+        from firstpath.formats.read import read_bodies, read_imu, read_odometry
+
+        skipped = Counter[str]()
+        tables = {
+            "imu": imu and read_imu(imu, skipped, **self.of("imu")),
+            "odometry": odometry and read_odometry(odometry, skipped, **self.of("odometry")),
+            "body": body and read_bodies(body, **self.of("body")),
+        }
+        say_skipped(skipped)
+        return tables
 
     def recordings(self, logs: Sequence[Path], **more: Any) -> "list[Recording]":
         """One for each log, or with --join one in all. `more` are further keywords of `read_ranges`."""

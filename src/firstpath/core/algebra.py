@@ -14,7 +14,9 @@ Vector = tuple[float, float, float]
 Symmetric = tuple[float, float, float, float, float, float]  # xx, xy, xz, yy, yz, zz
 
 # NaN marks unknown heights and lost fixes, so the flags that assume it away stay off.
-compiled: Any = partial(cached_njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, fastmath={"contract", "arcp", "nsz"})
+compiled: Any = partial(
+    cached_njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, fastmath={"contract", "arcp", "nsz"}
+)
 # For per-range loops that allocate nothing: counting references to their arrays would cost more than their work.
 lean: Any = partial(compiled, _nrt=False, forceinline=True)
 

@@ -50,7 +50,12 @@ def take_samples(tag: Record, samples: Array, elapsed: float) -> None:
 @lean(forceinline=False)
 def predict(own: Record, tag: Record, policy: Record, tape: Record, elapsed: float) -> None:
     """By the hypothesis's sensor, or freely while that is silent."""
-    motion, factors, rotation, velocity = next_motion(tape), own.factors, rotation_at(own.rotation), velocity_of(own.mean)
+    motion, factors, rotation, velocity = (
+        next_motion(tape),
+        own.factors,
+        rotation_at(own.rotation),
+        velocity_of(own.mean),
+    )
     motion.elapsed, motion.driven, spatial = elapsed, True, math.isnan(tag.height)
     motion.velocity[:] = 0.0
     if own.kind == FREE or not is_heard(tag.sensors[own.kind - 1], tag.time):
@@ -64,7 +69,11 @@ def predict(own: Record, tag: Record, policy: Record, tape: Record, elapsed: flo
         noise = policy.force * factors[ALONG], policy.force * factors[VERTICAL], policy.rate * factors[RATE_NOISE]
         rotation = sensors.by_imu(motion, own.mean, rotation, tag.sensors[0].sums, own.up, 2 + spatial, noise)
     else:
-        along, across, upward = policy.slip * factors[ALONG], policy.slip * factors[ACROSS], policy.slip * factors[VERTICAL]
+        along, across, upward = (
+            policy.slip * factors[ALONG],
+            policy.slip * factors[ACROSS],
+            policy.slip * factors[VERTICAL],
+        )
         noises = along, across, upward * spatial, policy.skid * factors[RATE_NOISE]
         rotation = sensors.by_wheels(motion, own.mean, rotation, tag.sensors[1].sums, own.up, noises)
     put(own.rotation, rotation)
@@ -141,7 +150,9 @@ def manage(tag: Record, tape: Record) -> None:
     for index in range(len(tag.hypotheses)):
         own = tag.hypotheses[index]
         if own.alive and own.kind != FREE:
-            own.alive = tag.time - tag.sensors[own.kind - 1].last.time < _GONE + 3.0 * tag.sensors[own.kind - 1].interval
+            own.alive = (
+                tag.time - tag.sensors[own.kind - 1].last.time < _GONE + 3.0 * tag.sensors[own.kind - 1].interval
+            )
             driven += own.alive
     if not tag.hypotheses[tag.leader].alive:
         tag.leader = radio
@@ -150,7 +161,12 @@ def manage(tag: Record, tape: Record) -> None:
     leader = tag.hypotheses[tag.leader]
     if driven:
         tag.tried = tag.time
-        if tag.time - tag.hypotheses[radio].born > _RENEW_EVERY and leader.kind != FREE and tag.supported and driven == 1:
+        if (
+            tag.time - tag.hypotheses[radio].born > _RENEW_EVERY
+            and leader.kind != FREE
+            and tag.supported
+            and driven == 1
+        ):
             if tag.hypotheses[radio].history > leader.history:
                 tag.hypotheses[radio] = leader
                 deviation = math.sqrt(leader.covariance[ATTITUDE + 2, ATTITUDE + 2])

@@ -2,8 +2,7 @@
 
 import mmap
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from firstpath.core.types import Array, Fixes, Ranges
 from firstpath.estimate.intake import REJECTED, Columns
 from firstpath.estimate.layout import Layout
 from firstpath.estimate.records import BODY_FIX, FIX, to_fixes
-from firstpath.estimate.rounds import Rounds, Samples, group_by_code
+from firstpath.estimate.rounds import Rounds, group_by_code
 from firstpath.estimate.state import lazy_zeros, tag_type
 from firstpath.estimate.terms import Terms
 from firstpath.estimate.track import Surroundings
@@ -49,7 +48,9 @@ class Engine:
     indexed by the layout's anchors.
     """
 
-    def __init__(self, layout: Layout, policies: Array, blocks: Blocks = TAG, threads: int = 1, worker: Worker | None = None) -> None:
+    def __init__(
+        self, layout: Layout, policies: Array, blocks: Blocks = TAG, threads: int = 1, worker: Worker | None = None
+    ) -> None:
         self.layout, self.policies, self.mounts = layout, policies, _AT_ORIGIN
         self.policy_of = np.zeros(0, np.uint8)  # (tags,) into the policies; by default the first
         self._blocks, self._threads = blocks, threads
@@ -62,14 +63,32 @@ class Engine:
         if len(ranges.tags) > len(self.tags):
             self.tags = _grown(self.tags, max(len(ranges.tags), 2 * len(self.tags)))
         layout = self.layout
-        surroundings = Surroundings(layout.storeys, layout.sides, self.mounts, float(next(iter(layout.floors.values()), 0.0)))
-        fixes, verdicts = np.empty(len(rounds.time), FIX if self._blocks is TAG else BODY_FIX), np.empty(len(ranges), np.uint8)
+        surroundings = Surroundings(
+            layout.storeys, layout.sides, self.mounts, float(next(iter(layout.floors.values()), 0.0))
+        )
+        fixes, verdicts = (
+            np.empty(len(rounds.time), FIX if self._blocks is TAG else BODY_FIX),
+            np.empty(len(ranges), np.uint8),
+        )
         if len(self.policy_of) < len(ranges.tags):
             self.policy_of = np.zeros(len(ranges.tags), np.uint8)
         policies = self.policies, self.policy_of
-        return Block(self.tags, *rounds[:3], _columns(ranges), surroundings, heights, *policies, fixes, verdicts, rounds.samples, terms)
+        return Block(
+            self.tags,
+            *rounds[:3],
+            _columns(ranges),
+            surroundings,
+            heights,
+            *policies,
+            fixes,
+            verdicts,
+            rounds.samples,
+            terms,
+        )
 
-    def run(self, ranges: Ranges, rounds: Rounds, heights: Array, smoothed: int | None = None, terms: Terms | None = None) -> Estimate:
+    def run(
+        self, ranges: Ranges, rounds: Rounds, heights: Array, smoothed: int | None = None, terms: Terms | None = None
+    ) -> Estimate:
         """Track; or smooth the first `smoothed` rounds, with the rest only read ahead.
 
         `heights` is (tags,) m, NaN for 3D.
@@ -81,7 +100,9 @@ class Engine:
             self._share_out(block, len(ranges.tags), smoothed)
         records, bounds = block.fixes[:smoothed], rounds.bounds[: None if smoothed is None else smoothed + 1]
         fixes = to_fixes(records, rounds.time[:smoothed], rounds.tag[:smoothed], ranges.tags, self.layout)
-        return Estimate(fixes, ranges, bounds, block.verdicts[: bounds[-1]], None if self._blocks is TAG else records["sensor"])
+        return Estimate(
+            fixes, ranges, bounds, block.verdicts[: bounds[-1]], None if self._blocks is TAG else records["sensor"]
+        )
 
     def _share_out(self, block: Block, tags: int, revised_before: int | None) -> None:
         """Take one tag after another, so that its state stays in cache, with about as many rounds for each thread."""

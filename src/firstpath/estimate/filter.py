@@ -4,13 +4,27 @@ import math
 
 import numpy as np
 
-from firstpath.core.algebra import ZERO, sight, free_part, plus_outer, inverse, plus_diagonal, times, Record, Vector, dot, lean, plus, vector
-from firstpath.statespace.errors import THROUGH_SLAB
-from firstpath.estimate.state import through_slab, position_covariance, position_of, state_count, velocity_of
+from firstpath.core.algebra import (
+    ZERO,
+    Record,
+    Vector,
+    dot,
+    free_part,
+    inverse,
+    lean,
+    plus,
+    plus_diagonal,
+    plus_outer,
+    sight,
+    times,
+    vector,
+)
+from firstpath.estimate.state import position_covariance, position_of, state_count, through_slab, velocity_of
 from firstpath.estimate.tape import BEGIN, CHART, FADE, MOVE, THINK, TRAINING, UPDATE, note
 from firstpath.statespace import kalman, lstm
+from firstpath.statespace.errors import THROUGH_SLAB
 from firstpath.statespace.features import describe_link, describe_tag, push_scales
-from firstpath.statespace.layout import COMMON, DRIFT, ATTITUDE, LAG, OFFSET, POSITION, REFERENCE, SCALE, VELOCITY
+from firstpath.statespace.layout import ATTITUDE, COMMON, DRIFT, LAG, OFFSET, POSITION, REFERENCE, SCALE, VELOCITY
 from firstpath.statespace.measurement import DIFFERENCE, LINEAR, RANGE, enter, linearise
 from firstpath.statespace.motion import accelerate, coast, restart, stand_still, turn
 from firstpath.statespace.noise import (
@@ -22,7 +36,6 @@ from firstpath.statespace.noise import (
     MOST_COMMON,
     MOST_OFFSET,
     MOST_SCALE,
-    SCALE_NOISE,
     TURN,
     VERTICAL,
     WHITE,
@@ -32,9 +45,9 @@ from firstpath.statespace.noise import (
     signed,
     weigh,
 )
+from firstpath.statespace.plane import LEAST_LIFT, corrected_square, deviation_across, height_over, lift_for, lifted
 from firstpath.statespace.rotation import LEVEL, after, from_vector, put, rotate, rotation_at
 from firstpath.statespace.sensors import FREE
-from firstpath.statespace.plane import LEAST_LIFT, corrected_square, deviation_across, height_over, lift_for, lifted
 
 SPEED = 1.0  # m/s, assumed of a tag whose motion is not yet known
 _THINK_EVERY, _FADE_EVERY = 0.045, 5.0  # s, at least, between settings of the tag's factors and fades of slow states
@@ -81,7 +94,15 @@ def update(own: Record, count: int, tape: Record) -> None:
 def begin(own: Record, tag: Record, policy: Record, tape: Record) -> None:
     """Know nothing but the calibration's priors."""
     own.covariance[:], own.mean[:] = 0.0, 0.0
-    own.alive, own.travelled, own.faded, own.prior, own.history, own.cost, own.mark = True, 0.0, tag.time, 0.0, 0.0, 0.0, -1
+    own.alive, own.travelled, own.faded, own.prior, own.history, own.cost, own.mark = (
+        True,
+        0.0,
+        tag.time,
+        0.0,
+        0.0,
+        0.0,
+        -1,
+    )
     note(tape, own, BEGIN, 0, tag.first_link)
     for index, deviation in ((COMMON, policy.common), (SCALE, policy.scale)):
         fade(own, tag.first_link, tape, index, 0.0, deviation**2)
@@ -218,7 +239,18 @@ def _consult(
     if policy.learned:
         now = thought.activations
         variance = max(own.covariance[drift, drift], 0.0)
-        describe_link(seen, heard, row, own.mean[block + OFFSET], variance, link.lasting, (tag.fresh_count - 4.0) / 3.0, role, found, now.inputs)
+        describe_link(
+            seen,
+            heard,
+            row,
+            own.mean[block + OFFSET],
+            variance,
+            link.lasting,
+            (tag.fresh_count - 4.0) / 3.0,
+            role,
+            found,
+            now.inputs,
+        )
         lstm.step(policy.link, link.memory, own.memory.hidden, now)
         for i in range(len(seen.factors)):
             seen.factors[i] = now.factors[i]
@@ -321,7 +353,11 @@ def correct(
         if body is not None:
             lever = rotate(rotation_at(own.rotation), vector(tag.links[index].mount))
             for axis in range(3):
-                row.lever[axis], row.velocity[axis], row.attitude[axis] = lever[axis], velocity[axis], own.absorbed[axis]
+                row.lever[axis], row.velocity[axis], row.attitude[axis] = (
+                    lever[axis],
+                    velocity[axis],
+                    own.absorbed[axis],
+                )
             row.lag = mean[LAG]
         linearise(row, around, raised, body)
         innovation, blur = row.target - kalman.along(row, mean), (0.5 * SPEED * (tag.time - heard.time)) ** 2
@@ -340,7 +376,12 @@ def correct(
                 fade(own, count, tape, REFERENCE, 0.0, white + excess)
                 shared = shift
         shift -= paired * shared
-        row.value, row.target, row.variance, row.shift = row.value - shift, row.target - shift, white + blur + excess, shift
+        row.value, row.target, row.variance, row.shift = (
+            row.value - shift,
+            row.target - shift,
+            white + blur + excess,
+            shift,
+        )
         update(own, count, tape)
         if body is not None:
             own.surprise += 0.5 * (row.innovation**2 * row.precision - math.log(row.precision)) * (not found)
@@ -370,7 +411,11 @@ def _link_error(own: Record, block: int) -> float:
 
 @lean
 def _velocity_variances(covariance: Record) -> Vector:
-    return covariance[VELOCITY, VELOCITY], covariance[VELOCITY + 1, VELOCITY + 1], covariance[VELOCITY + 2, VELOCITY + 2]
+    return (
+        covariance[VELOCITY, VELOCITY],
+        covariance[VELOCITY + 1, VELOCITY + 1],
+        covariance[VELOCITY + 2, VELOCITY + 2],
+    )
 
 
 @lean(forceinline=False)
@@ -389,7 +434,10 @@ def think(own: Record, tag: Record, policy: Record, tape: Record, sensors: Vecto
     own.lean[1] += share * (scale / (squares + 100.0) - own.lean[1])
     if policy.learned:
         thought = tape.thoughts[tape.thought_count]
-        now, summary = thought.activations, (float(tag.fresh_count), own.misfit, tag.time - own.born, common, own.lean[0], own.lean[1])
+        now, summary = (
+            thought.activations,
+            (float(tag.fresh_count), own.misfit, tag.time - own.born, common, own.lean[0], own.lean[1]),
+        )
         describe_tag(own.mean, own.covariance, own.pushes, elapsed, summary, sensors, now.inputs)
         for i in range(lstm.PASSED):
             own.message[i] /= max(own.messages, 1)

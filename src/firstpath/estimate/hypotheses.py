@@ -27,13 +27,13 @@ from firstpath.estimate.filter import SPEED, move, next_motion
 from firstpath.estimate.intake import OLDEST
 from firstpath.estimate.layout import FLAT
 from firstpath.estimate.search import APART, find_modes
-from firstpath.estimate.state import through_slab, position_covariance, position_of, state_count, velocity_of
+from firstpath.estimate.state import position_covariance, position_of, state_count, through_slab, velocity_of
 from firstpath.estimate.tape import MOVE
 from firstpath.statespace.errors import THROUGH_SLAB, USUAL_ERROR, error_cost
-from firstpath.statespace.layout import COMMON, ATTITUDE, POSITION, SCALE, VELOCITY
+from firstpath.statespace.layout import ATTITUDE, COMMON, POSITION, SCALE, VELOCITY
+from firstpath.statespace.plane import deviation_across, height_over
 from firstpath.statespace.rotation import rotation_at, wrapped, yaw_of
 from firstpath.statespace.sensors import FREE
-from firstpath.statespace.plane import deviation_across, height_over
 
 JUMP_COST = 6.0  # that the track has been lost
 _UNLIKELY, _HOPELESS = 5.5, 30.0  # costs over the leader's, without and with the fresh misfits, that end a rival
@@ -77,10 +77,17 @@ def _pose(own: Record, tag: Record, problem: Record, z: float) -> None:
             if tag.fresh[i] % 2 == paired:
                 problem.count, one.paired = problem.count + 1, paired
                 one.anchor[0], one.anchor[1], one.anchor[2] = vector(tag.links[tag.fresh[i] // 2].position)
-                one.reference[0], one.reference[1], one.reference[2] = vector(tag.links[max(heard.reference, 0)].position)
-                one.value = (heard.measured - heard.predicted_error - own.mean[COMMON] * (1 - paired)) / (1.0 + own.mean[SCALE])
+                one.reference[0], one.reference[1], one.reference[2] = vector(
+                    tag.links[max(heard.reference, 0)].position
+                )
+                one.value = (heard.measured - heard.predicted_error - own.mean[COMMON] * (1 - paired)) / (
+                    1.0 + own.mean[SCALE]
+                )
                 noise, slab = _noise(tag, tag.fresh[i], z)
-                one.noise, problem.slabs = math.hypot(noise, 0.5 * SPEED * (tag.time - heard.time)), problem.slabs + slab
+                one.noise, problem.slabs = (
+                    math.hypot(noise, 0.5 * SPEED * (tag.time - heard.time)),
+                    problem.slabs + slab,
+                )
     problem.hint[0], problem.hint[1], problem.hint[2] = own.mean[POSITION], own.mean[POSITION + 1], z
     problem.height, problem.offset_variance = z + 0.0 * tag.height, own.covariance[COMMON, COMMON] + 1e-4
 
@@ -229,8 +236,15 @@ def weigh_rivals(tag: Record, policy: Record, elapsed: float, body: Record | Non
             excess = misfit_cost(own, tag, policy) - usual
             evidence = renewed * min(max(excess, -JUMP_COST), JUMP_COST)
             if body is not None:  # headings and sensors differ in what they predict, more than in what they can fit
-                comparable = own.surprise != 0.0 and leader.surprise != 0.0 and (tag.supported or own.kind == leader.kind)
-                surprise = policy.x0 * min(elapsed / 0.05, 1.0) * min(max(own.surprise - leader.surprise, -3.0), 3.0) * comparable
+                comparable = (
+                    own.surprise != 0.0 and leader.surprise != 0.0 and (tag.supported or own.kind == leader.kind)
+                )
+                surprise = (
+                    policy.x0
+                    * min(elapsed / 0.05, 1.0)
+                    * min(max(own.surprise - leader.surprise, -3.0), 3.0)
+                    * comparable
+                )
                 evidence = surprise + evidence * (own.kind == leader.kind == FREE)
                 if own.kind != leader.kind:
                     sign = 1.0 if own.kind == FREE else -1.0

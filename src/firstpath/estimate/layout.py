@@ -52,7 +52,9 @@ def lay_out(site: Site, side: Side = None, origin: Array | None = None, inside: 
     if len(anchors) < 3:
         return Layout(origin, anchors, storeys, site.floors, np.zeros(2, HALF_SPACE), ((), ()), side)
     (planar, in_line), (spatial, in_plane) = _beside_line(anchors, point), _beside_plane(anchors, point, side)
-    return Layout(origin, anchors, storeys, site.floors, np.array([planar, spatial]), (in_line, in_line + in_plane), side)
+    return Layout(
+        origin, anchors, storeys, site.floors, np.array([planar, spatial]), (in_line, in_line + in_plane), side
+    )
 
 
 def floor_indices(levels: Array, z: Array) -> Array:

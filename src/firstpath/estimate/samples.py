@@ -6,7 +6,7 @@ import numpy as np
 
 from firstpath.core.algebra import Record, dot, lean, plus, scaled, vector
 from firstpath.core.types import Array, Imu, Odometry
-from firstpath.statespace.rotation import from_vector, rotate, rotation_at, unrotate
+from firstpath.statespace.rotation import from_vector, unrotate
 from firstpath.statespace.sensors import GRAVITY, INERTIAL, SUMS, WHEELED, clear, integrate
 
 # `linear` is specific force, or for wheels the speed along x. `kind` is INERTIAL or WHEELED.

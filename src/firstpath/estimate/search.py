@@ -66,7 +66,14 @@ def equations(problem: Record, position: Vector) -> tuple[float, Vector, Symmetr
     weight, offset = 1.0 / (1.0 + dot(moved, drawn) / _HINT_TAIL), problem.offset
     cost = 0.5 * offset**2 / problem.offset_variance - 0.5 * _HINT_TAIL * math.log(weight)
     downhill, information = free_part(scaled(-weight, drawn), problem.height), ZERO
-    information = (weight * held[0], weight * held[1], weight * held[2], weight * held[3], weight * held[4], weight * held[5])
+    information = (
+        weight * held[0],
+        weight * held[1],
+        weight * held[2],
+        weight * held[3],
+        weight * held[4],
+        weight * held[5],
+    )
     coupling, offset_information = (0.0, 0.0, 0.0), 1.0 / problem.offset_variance
     offset_downhill = -offset * offset_information
     for i in range(problem.count):
@@ -79,8 +86,14 @@ def equations(problem: Record, position: Vector) -> tuple[float, Vector, Symmetr
         noise = one.noise + problem.blur
         cost += error_cost(residual, noise, one.paired != 0)
         precision, direction = error_precision(residual, noise, one.paired != 0), free_part(direction, problem.height)
-        downhill, information = plus(downhill, precision * residual, direction), plus_outer(information, precision, direction)
-        coupling, offset_information = plus(coupling, shared * precision, direction), offset_information + shared * precision
+        downhill, information = (
+            plus(downhill, precision * residual, direction),
+            plus_outer(information, precision, direction),
+        )
+        coupling, offset_information = (
+            plus(coupling, shared * precision, direction),
+            offset_information + shared * precision,
+        )
         offset_downhill += shared * precision * residual
     step = offset_downhill / offset_information
     problem.offset += step

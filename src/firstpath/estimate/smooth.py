@@ -11,14 +11,14 @@ import numpy as np
 from firstpath.core.algebra import Record, Vector, compiled, dot, lean, plus, vector
 from firstpath.core.types import Array
 from firstpath.estimate.records import AMBIGUOUS, LOST, OK
-from firstpath.estimate.state import position_covariance, position_of
+from firstpath.estimate.state import position_covariance
 from firstpath.estimate.status import report, report_attitude
-from firstpath.statespace.rotation import after, from_vector, rotation_at
 from firstpath.estimate.tape import BEGIN, CHART, FADE, MARK, MOVE, UPDATE, transpose
 from firstpath.statespace import kalman
 from firstpath.statespace.layout import ATTITUDE, LAG, POSITION, VELOCITY
 from firstpath.statespace.measurement import LINEAR, linearise
 from firstpath.statespace.plane import corrected_square, height_over, lift_for, lifted
+from firstpath.statespace.rotation import after, from_vector, rotation_at
 
 _MOST_PASSES = 8
 _SETTLED = 0.003  # m RMS, by which linearising again would still change the predicted measurements
@@ -78,7 +78,16 @@ def _position(mark: Record, adjoint: Array, count: int) -> Vector:
 
 
 @lean
-def _revise(mark: Record, adjoint: Array, information: Array, count: int, settled: bool, headed: bool, scratch: Array, body: Record | None) -> None:
+def _revise(
+    mark: Record,
+    adjoint: Array,
+    information: Array,
+    count: int,
+    settled: bool,
+    headed: bool,
+    scratch: Array,
+    body: Record | None,
+) -> None:
     reduced = scratch[1:]
     for i in range(POSITION, POSITION + 3):
         kalman.multiply(mark.covariance[i], information, count, count, scratch[0])
@@ -102,7 +111,15 @@ def _revise(mark: Record, adjoint: Array, information: Array, count: int, settle
 
 @lean(forceinline=False)
 def _walk_back(
-    tape: Record, order: Array, full: bool, charted: bool, settled: bool, adjoint: Array, information: Array, matrix: Array, body: Record | None
+    tape: Record,
+    order: Array,
+    full: bool,
+    charted: bool,
+    settled: bool,
+    adjoint: Array,
+    information: Array,
+    matrix: Array,
+    body: Record | None,
 ) -> float:
     """One pass. It sets each mark's smoothed position, or if it is `full` the whole fix.
 
@@ -175,7 +192,16 @@ def _replay(tape: Record, order: Array, mean: Array, covariance: Array, body: Re
 
 
 @compiled
-def smooth(tapes: Array, last: int, settled: bool, before: Array, policies: Array, until: int, fixes: Array, body: Record | None) -> None:
+def smooth(
+    tapes: Array,
+    last: int,
+    settled: bool,
+    before: Array,
+    policies: Array,
+    until: int,
+    fixes: Array,
+    body: Record | None,
+) -> None:
     """Write the fixes of the rounds up to `until` on the past of step `last`.
 
     before[0] is the tag as the tape began. `settled` says that no rival outlived the tape.
@@ -186,7 +212,8 @@ def smooth(tapes: Array, last: int, settled: bool, before: Array, policies: Arra
     adjoint, information = np.empty_like(start.mean), np.empty_like(start.covariance)
     matrix, passes = np.empty_like(tape.motions[0].transposed), 0
     while passes < policies[0].passes and (
-        _walk_back(tape, order, False, passes == 0, settled, adjoint, information, matrix, body) > _SETTLED or passes < policies[0].least
+        _walk_back(tape, order, False, passes == 0, settled, adjoint, information, matrix, body) > _SETTLED
+        or passes < policies[0].least
     ):
         _replay(tape, order, start.mean.copy(), start.covariance.copy(), body)
         passes += 1

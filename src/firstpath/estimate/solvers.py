@@ -12,7 +12,6 @@ from firstpath.core.algebra import (
     Vector,
     compiled,
     descend,
-    thinnest_axis,
     dot,
     free_part,
     inverse,
@@ -22,6 +21,7 @@ from firstpath.core.algebra import (
     plus_outer,
     scaled,
     sight,
+    thinnest_axis,
     times,
     vector,
 )
@@ -204,7 +204,14 @@ def _solve(method: int, table: Array, height: float, side: Record, fix: Record) 
 
 @lean
 def conclude(
-    fix: Record, position: Vector, best: Vector, fits: Vector, information: Symmetric, count: int, height: float, side: Record
+    fix: Record,
+    position: Vector,
+    best: Vector,
+    fits: Vector,
+    information: Symmetric,
+    count: int,
+    height: float,
+    side: Record,
 ) -> None:
     """Write a solver's fix, given the best fit with its chi-square, its best rival's, and the solver's RMS misfit.
 
@@ -238,5 +245,9 @@ def solve_rounds(method: int, given: Tables, fixes: Array) -> None:
             row = given.members[given.bounds[r] + i]
             for axis in range(3):
                 table[i, axis] = given.anchors[given.anchor[row], axis]
-            table[i, RANGE], table[i, ERROR], table[i, VARIANCE] = given.measured[row], given.error[row], given.variance[row]
+            table[i, RANGE], table[i, ERROR], table[i, VARIANCE] = (
+                given.measured[row],
+                given.error[row],
+                given.variance[row],
+            )
         _solve(method, table[:count], height, given.sides[int(math.isnan(height))], fixes[r])

@@ -5,18 +5,30 @@ import math
 import numpy as np
 
 from firstpath.core.algebra import ZERO, Record, Symmetric, Vector, dot, lean, plus, plus_diagonal, plus_outer, vector
-from firstpath.estimate.records import AMBIGUOUS, COASTING, LOST, NEEDED_ANCHORS, OK, POOR, set_fix, set_lost
+from firstpath.estimate.records import (
+    AMBIGUOUS,
+    COASTING,
+    LOST,
+    NEEDED_ANCHORS,
+    NO_SENSOR,
+    OK,
+    POOR,
+    SENSOR_SET_ASIDE,
+    SENSOR_SILENT,
+    SENSOR_USED,
+    set_fix,
+    set_lost,
+)
+from firstpath.estimate.samples import is_heard
 from firstpath.estimate.search import APART
 from firstpath.estimate.state import position_covariance, position_of, state_count, velocity_of
 from firstpath.estimate.tape import MARK, NOTHING, note
 from firstpath.statespace.kalman import copy_rows
 from firstpath.statespace.layout import ATTITUDE, COMMON, LAG, SCALE
-from firstpath.statespace.rotation import Rotation, put, rotation_at, tilt_of, unit, unrotate, wrapped, yaw_of
-from firstpath.statespace.sensors import FREE
-from firstpath.estimate.samples import is_heard
-from firstpath.estimate.records import NO_SENSOR, SENSOR_USED, SENSOR_SILENT, SENSOR_SET_ASIDE
 from firstpath.statespace.noise import FLOOR, HEIGHT_FLOOR, MOST_COMMON, MOST_SCALE, WIDENING
 from firstpath.statespace.plane import deviation_across, height_over, lift_for
+from firstpath.statespace.rotation import Rotation, put, rotation_at, tilt_of, unit, unrotate, wrapped, yaw_of
+from firstpath.statespace.sensors import FREE
 
 _SHORT, _LONG = 0.3, 0.8  # m that a measurement may read, past twice its white noise, and still agree
 _DOUBT_TIME, _MOST_DOUBT = 10.0, 0.15  # s, and the share of them for which the test may have failed
@@ -68,7 +80,10 @@ def _rivalry(own: Record, tag: Record) -> tuple[Symmetric, bool]:
         for index in range(len(tag.hypotheses)):
             other = tag.hypotheses[index]
             if other.alive:
-                weight, apart = math.exp(min(own.cost - other.cost, 50.0)) / total, plus(position_of(other.mean), -1.0, position)
+                weight, apart = (
+                    math.exp(min(own.cost - other.cost, 50.0)) / total,
+                    plus(position_of(other.mean), -1.0, position),
+                )
                 spread = plus_outer(spread, weight, apart)
                 chance += weight * (dot(apart, apart) > (0.5 * APART) ** 2)
     # Which side of a level plane tags are on is a good guess, but not which side of a wall.
@@ -78,7 +93,9 @@ def _rivalry(own: Record, tag: Record) -> tuple[Symmetric, bool]:
 
 
 @lean
-def report(fix: Record, mark: Record, position: Vector, velocity: Vector, covariance: Symmetric, rivalry: float) -> None:
+def report(
+    fix: Record, mark: Record, position: Vector, velocity: Vector, covariance: Symmetric, rivalry: float
+) -> None:
     """C = widening P + floor I + rivalry."""
     a, r = mark.widening, mark.rivalry
     xx, xy, xz, yy, yz, zz = covariance
@@ -100,7 +117,10 @@ def _mark_body(own: Record, tag: Record, mark: Record) -> None:
     for index in range(len(tag.hypotheses)):
         other = tag.hypotheses[index]
         if other.alive and other.kind == own.kind:
-            weight, turn = math.exp(min(own.cost - other.cost, 50.0)), yaw_of(rotation_at(other.rotation)) - yaw_of(rotation)
+            weight, turn = (
+                math.exp(min(own.cost - other.cost, 50.0)),
+                yaw_of(rotation_at(other.rotation)) - yaw_of(rotation),
+            )
             total, squares = total + weight, squares + weight * wrapped(turn) ** 2
     mark.headed = tag.located and own.headed
     mark.yaw_rivalry = squares / total if mark.headed else _ANY_HEADING**2
@@ -157,7 +177,12 @@ def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: i
         copy_rows(mark.covariance, own.covariance, len(mark.mean), state_count(tag))
         for state in range(len(mark.mean)):
             mark.mean[state] = own.mean[state]
-        mark.plane.level, mark.sided, mark.assumed, mark.near = tag.plane.level, tag.sided, tag.assumed, own.near_since < np.inf
+        mark.plane.level, mark.sided, mark.assumed, mark.near = (
+            tag.plane.level,
+            tag.sided,
+            tag.assumed,
+            own.near_since < np.inf,
+        )
         for axis in range(3):
             mark.plane.normal[axis], mark.guide[axis] = tag.plane.normal[axis], position[axis]
         mark.lift = lift_for(height_over(tag.plane, position), deviation_across(tag.plane, covariance))

@@ -57,7 +57,11 @@ def tape_type(blocks: Blocks) -> np.dtype:
             ("sided", "?"),
             ("assumed", "?"),
             ("near", "?"),
-            *([("rotation", "f8", 4), ("absorbed", "f8", 3), ("yaw_rivalry", "f8"), ("headed", "?")] if blocks is not TAG else []),
+            *(
+                [("rotation", "f8", 4), ("absorbed", "f8", 3), ("yaw_rivalry", "f8"), ("headed", "?")]
+                if blocks is not TAG
+                else []
+            ),
         ]
     )
     thought = record_type(

@@ -14,7 +14,7 @@ from firstpath.statespace.layout import COMMON, OFFSET
 from firstpath.statespace.terms import OUTPUTS, add_terms, combine, place_terms
 
 _SETTLED = 2.0  # s of a track, before its misfits count against the model
-_OUTDATED = 2.0  # times the lasting misfit that training saw
+_OUTDATED = 1.5  # times the lasting misfit that training saw
 _LEAST_MISFIT = 0.02  # m
 _CHANGE = 3.0  # a change in one link's offset shows as about a third of it in that link's misfit
 
@@ -54,14 +54,16 @@ def apply_terms(tag: Record, terms: Terms, tape: Record, elapsed: float) -> None
                 link = tag.links[heard.reference if end else tag.round[i] // 2]
                 if terms.anchor[link.anchor] >= 0:
                     point, anchor = plus(position, 1.0, terms.shift), plus(vector(link.position), 1.0, terms.shift)
-                    place_terms(terms.anchor[link.anchor], terms.tag[heard.row], point, velocity, anchor, tape.keys, tape.values)
+                    place_terms(
+                        terms.anchor[link.anchor], terms.tag[heard.row], point, velocity, anchor, tape.keys, tape.values
+                    )
                     add_terms(tape.keys, tape.values, terms.keys, terms.coefficients, end == 1, sums)
             shift, spread = combine(sums, terms.familiar_scale)
             heard.predicted_error, heard.spread = heard.given_error + shift, heard.given_spread * spread
 
 
 @lean(forceinline=False)
-def notice_change(tag: Record, usual_misfit: float, fallback: Record, tape: Record) -> None:
+def notice_change(tag: Record, usual_misfit: float, policy: Record, fallback: Record, tape: Record) -> None:
     """When misfits last that training never saw, a board has changed. Open the offsets to be learned again."""
     leader, squares, count = tag.hypotheses[tag.leader], 0.0, 0
     if tag.outdated or not tag.located or tag.time - leader.born < _SETTLED:
@@ -69,12 +71,13 @@ def notice_change(tag: Record, usual_misfit: float, fallback: Record, tape: Reco
     for index in range(tag.link_count):
         if leader.links[index].serial == tag.links[index].serial and tag.time - tag.links[index].time < _SETTLED:
             squares, count = squares + leader.links[index].lasting ** 2, count + 1
-    if not squares > count * (_OUTDATED * max(usual_misfit, _LEAST_MISFIT)) ** 2:
+    limit = _OUTDATED * max(usual_misfit, _LEAST_MISFIT)
+    if not (squares > count * limit**2 or abs(leader.mean[COMMON]) > limit + 3.0 * policy.common):
         return
     tag.outdated = True
     for own in tag.hypotheses:
         if own.alive:
-            fade(own, state_count(tag), tape, COMMON, 1.0, fallback.common**2 + _CHANGE**2 * squares / count)
+            fade(own, state_count(tag), tape, COMMON, 1.0, fallback.common**2 + _CHANGE**2 * squares / max(count, 1))
             for index in range(tag.link_count):
                 variance = fallback.offset**2 + (_CHANGE * own.links[index].lasting) ** 2
                 fade(own, state_count(tag), tape, tag.first_link + 2 * index + OFFSET, 1.0, variance)

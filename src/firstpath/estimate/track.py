@@ -8,7 +8,6 @@ import numpy as np
 from firstpath.core.algebra import Record, dot, lean, plus, vector
 from firstpath.core.types import Array
 from firstpath.estimate import body as bodies
-from firstpath.statespace.sensors import FREE, INERTIAL, WHEELED
 from firstpath.estimate.filter import begin, bounce, correct, predict, start_at, think
 from firstpath.estimate.hypotheses import (
     JUMP_COST,
@@ -24,10 +23,11 @@ from firstpath.estimate.intake import REJECTED, Columns, take_in
 from firstpath.estimate.rounds import Samples
 from firstpath.estimate.state import position_of
 from firstpath.estimate.status import add_doubt, agrees, mark_round, test
-from firstpath.estimate.terms import Terms, apply_terms, notice_change
 from firstpath.estimate.tape import NOTHING, rewind, share_used
+from firstpath.estimate.terms import Terms, apply_terms, notice_change
 from firstpath.statespace.layout import POSITION
 from firstpath.statespace.plane import height_over
+from firstpath.statespace.sensors import FREE, INERTIAL, WHEELED
 
 FORGET_AFTER = 60.0  # s of silence
 _LATE = 2.0  # s
@@ -61,7 +61,9 @@ def _side_cost(side: Record, position: Record) -> float:
 
 
 @lean(forceinline=False)
-def _adopt(tag: Record, parent: int, policy: Record, tape: Record, side: Record, fresh: bool, body: Record | None) -> None:
+def _adopt(
+    tag: Record, parent: int, policy: Record, tape: Record, side: Record, fresh: bool, body: Record | None
+) -> None:
     """Give each position that a search has found a hypothesis, with the parent's own at the best."""
     modes, least = tape.problem.modes, tape.problem.modes[0].cost
     for number in range(tape.problem.mode_count - 1, -1, -1):
@@ -115,7 +117,9 @@ def _begin(tag: Record, policy: Record, tape: Record, time: float) -> None:
 
 
 @lean(forceinline=False)
-def _advance(tag: Record, policy: Record, tape: Record, side: Record, elapsed: float, number: int, body: Record | None) -> int:
+def _advance(
+    tag: Record, policy: Record, tape: Record, side: Record, elapsed: float, number: int, body: Record | None
+) -> int:
     """Take every hypothesis through the round that `take_in` has noted. Returns the leader's mark."""
     hypotheses = tag.hypotheses
     fit_plane(tag, side, tape)
@@ -216,7 +220,7 @@ def track_rounds(
             bodies.take_samples(tag, samples.rows[samples.spans[number, 0] : samples.spans[number, 1]], elapsed)
         if terms is not None:
             apply_terms(tag, terms, tape, elapsed)
-            notice_change(tag, terms.usual_misfit, policies[0], tape)
+            notice_change(tag, terms.usual_misfit, policy, policies[0], tape)
             policy = policies[0] if tag.outdated else policy
         side = surroundings.sides[int(math.isnan(tag.height))]
         fixes[number] = tape.marks[_advance(tag, policy, tape, side, elapsed, number, samples)].fix

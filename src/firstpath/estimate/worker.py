@@ -9,7 +9,7 @@ from firstpath.estimate.intake import Columns
 from firstpath.estimate.rounds import Samples
 from firstpath.estimate.smooth import smooth
 from firstpath.estimate.state import lazy_zeros
-from firstpath.estimate.tape import NOTHING, SMOOTHING, tape_type
+from firstpath.estimate.tape import SMOOTHING, tape_type
 from firstpath.estimate.terms import Terms
 from firstpath.estimate.track import Surroundings, track_rounds
 from firstpath.statespace.layout import Blocks
@@ -62,7 +62,9 @@ class Worker:
         while start < stop:
             self.start_taping(tag, SMOOTHING)
             before = _copy(tag)
-            end = start + self.tape(block, rounds[start : min(_window_end(time, start, WINDOW_SECONDS), stop)], WINDOW_SHARE)
+            end = start + self.tape(
+                block, rounds[start : min(_window_end(time, start, WINDOW_SECONDS), stop)], WINDOW_SHARE
+            )
             kept, ahead = _copy(tag), end
             if end < len(rounds):
                 ahead += self.tape(block, rounds[end : _window_end(time, end, AHEAD_SECONDS)], AHEAD_SHARE)

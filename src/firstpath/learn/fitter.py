@@ -9,10 +9,12 @@ from firstpath.learn.data import TrainingData
 from firstpath.learn.finetune import fine_tune
 from firstpath.learn.ridge import Ridge
 from firstpath.learn.splits import FOLDS, LINKS, link_ids
-from firstpath.statespace import terms
-from firstpath.models.default import COLUMNS, ByColumns, has_column
+from firstpath.models.noise.columns import COLUMNS, ByColumns, has_column
 from firstpath.models.noise.link import LinkNetwork, shipped_network
-from firstpath.models.site.model import OUTPUTS, RoughTrack, SiteModel, apply_corrections
+from firstpath.models.site.model import SiteModel
+from firstpath.models.site.runs import RoughTrack, apply_corrections, sighted
+from firstpath.statespace import terms
+from firstpath.statespace.terms import OUTPUTS
 
 FITTED_ROWS = 40_000
 WILD = 5.0  # m; a larger error is a failed ranging
@@ -59,10 +61,10 @@ class Fitter:
         ranges, site, self._anchor_trust = data.ranges, data.site, 1.0 if supervised else SELF_TRUST
         positions = site.positions if site else None
         self._blank = SiteModel(ByColumns(), ranges.anchors, ranges.tags, positions, height=data.height, side=data.side)
-        self._motion, self._anchors = (np.full((len(ranges), 3), np.nan),) * 2, np.empty((0, 3))
+        own = (np.arange(len(ids), dtype=np.int32) for ids in (ranges.anchors, ranges.tags))
+        self._sighted = sighted(self._blank.link, ranges, np.zeros(len(ranges)), *own)
         if site and supervised:
-            track = RoughTrack(site, data.height, data.side)
-            self._motion, self._anchors = track.follow(ranges), track.layout.anchors
+            self._sighted = RoughTrack(site, data.height, data.side).follow(ranges, self._sighted)
         # Long runs are thinned, most where the rows say least.
         chance = np.minimum(self._weight * FITTED_ROWS / self._weight.sum(), 1.0)
         self._rows = np.flatnonzero(np.random.default_rng(seed).random(len(chance)) < chance)
@@ -74,19 +76,19 @@ class Fitter:
         errors = link.start(None).predict(ranges)
         return Candidate("", self._blank, errors, np.zeros((len(ranges), OUTPUTS)))
 
-    def _terms(self, core: Array, rows: Array) -> tuple[Array, Array]:
-        ranges = self._data.ranges
-        columns = (ranges.anchor, ranges.tag, ranges.range, core, *self._motion)
-        return terms.make_terms(*(column[rows] for column in columns), self._anchors)
+    def _seen(self, core: Array, rows: Array) -> terms.Sighted:
+        """The rows as the terms read them, under a link model with these (n,) m cores."""
+        return self._sighted._replace(excess=self._sighted.excess + core).take(rows)
 
     def _sum(self, core: Array, rows: Array, keys: Array, coefficients: Array) -> Array:
-        parts = np.array_split(rows, len(rows) // FITTED_ROWS + 1)
-        return np.concatenate([terms.sum_terms(*self._terms(core, part), keys, coefficients) for part in parts])
+        return terms.sum_terms(self._seen(core, rows), keys, coefficients)
 
     def fit(self, name: str, link: ByColumns, errors: ErrorMixture, groups: tuple[int, ...]) -> Candidate:
         """Fit the shift that the link model leaves, and then how the spread about it varies."""
         rows, weight, core = self._rows, self._row_weight, errors.core().astype(float)
-        keys, values = self._terms(core, rows)
+        keys, values = terms.make_terms(self._seen(core, rows))
+        paired, values[:, 1:] = keys.shape[1] > 1, -values[:, 1:]
+        keys, values = keys.reshape(len(rows), -1), values.reshape(len(rows), -1)
         wanted = np.isin(keys >> terms.GROUP_SHIFT, (terms.COMMON, *groups))
         ridge = Ridge(keys * wanted, values * wanted, weight, self._fold[rows])
         target = (self._data.error - core)[rows]
@@ -100,7 +102,9 @@ class Fitter:
         size = np.minimum(np.abs(shift.held_out(prior)) * np.sqrt(sharpness), 8.0)
         size = SPREAD_UNIT * (size / max(np.average(size, weights=weight), 1e-9) - 1)
         spread = ridge.pose(size, np.zeros(len(size)), power=2)
-        spread_groups = [group for group in groups if group not in (terms.TAG, terms.PREDICTED, terms.SLOPE)]
+        spread_groups = [
+            group for group in groups if group not in (terms.TAG, terms.PREDICTED, terms.SLOPE) and not paired
+        ]
         spread_prior = spread.choose(np.zeros(terms.GROUPS), np.full(terms.GROUPS, 0.015), spread_groups)
 
         # Held-out links are in new places. Held-out stretches are not, so they vouch only for places near the track.
@@ -108,7 +112,7 @@ class Fitter:
         trust = np.where(ridge.group == terms.ANCHOR, self._anchor_trust, 1.0)
 
         def coefficients(without: int) -> Array:
-            seen = ridge.design.T @ (weight * (self._fold[rows] != without))
+            seen = abs(ridge.design).T @ (weight * (self._fold[rows] != without))
             familiar = np.minimum(seen, 1.0) * (ridge.group == FAMILIAR_GROUP)
             near, far = (trust * _centred(shift.solve(one, without), ridge.group) for one in (prior, fallback))
             near = far + PLACE_TRUST * (near - far)
@@ -120,14 +124,20 @@ class Fitter:
             corrections[own] = self._sum(core, own, ridge.keys, coefficients(index))
         if not self._shifts:  # the offsets that each fold's network need not learn
             fits = np.column_stack([shift.solve(prior, index) for index in range(FOLDS + 1)])
-            self._shifts = list(self._sum(core, np.arange(len(core)), ridge.keys, fits).T)
+            each = (np.tile(fit[:, None], OUTPUTS) for fit in fits.T)
+            self._shifts = [self._sum(core, np.arange(len(core)), ridge.keys, fit)[:, terms.SHIFT] for fit in each]
         final = coefficients(FOLDS)
         used = final.any(axis=1)
-        model = replace(self._blank, link=link, keys=ridge.keys[used], coefficients=final[used])
+        read = link if has_column(self._data.ranges, *link.reads).any() else ByColumns()
+        model = replace(self._blank, link=read, keys=ridge.keys[used], coefficients=final[used])
         return Candidate(name, model, errors, corrections)
 
     def fit_link(self, progress: Progress) -> Candidate | None:
         ranges, targets = self._data.ranges, [self._data.error - shift for shift in self._shifts]
+        if (
+            not has_column(ranges, *COLUMNS[:-1]).any() and self._data.site is not None
+        ) or ranges.reference is not None:
+            return None  # bare ranges are the noise policy's to judge, as it sees the other links too
         networks = fine_tune(shipped_network(), ranges, targets, self._weight, self._fold, self._seed, progress)
         if not networks:
             return None
@@ -152,4 +162,4 @@ def _centred(coefficients: Array, group: Array) -> Array:
 def _always(network: LinkNetwork, data: TrainingData) -> ByColumns:
     """A tuned network takes the ranges that have the diagnostics which it was tuned on."""
     best = next(name for name in COLUMNS if has_column(data.ranges, name).mean() > 0.5)
-    return ByColumns({best: 1.0}, lambda: network)
+    return ByColumns((best,), lambda: network)

@@ -17,7 +17,18 @@ from firstpath.estimate.state import record_type
 from firstpath.estimate.tape import BEGIN, FADE, MARK, THINK, UPDATE, transpose
 from firstpath.statespace import features, kalman, noise
 from firstpath.statespace.lanes import add, load, scale, store
-from firstpath.statespace.layout import ATTITUDE, COMMON, DRIFT, OFFSET, POSITION, RATE_BIAS, REFERENCE, SCALE, VELOCITY, Blocks
+from firstpath.statespace.layout import (
+    ATTITUDE,
+    COMMON,
+    DRIFT,
+    OFFSET,
+    POSITION,
+    RATE_BIAS,
+    REFERENCE,
+    SCALE,
+    VELOCITY,
+    Blocks,
+)
 from firstpath.statespace.lstm import FACTORS, FEATURES, GATES, INPUTS, MEMORY, PASSED, REACH, UNITS, WEIGHTS
 from firstpath.statespace.motion import track_direction, turn_input
 
@@ -149,7 +160,9 @@ def _link(step: Record, thought: Record, row: Record, first_link: int, policy: R
     variance = seen.predicted + features.LEAST_VARIANCE
     surprise = read[features.SURPRISE] + math.copysign(1.0, seen.innovation) * read[features.SURPRISE_SIZE]
     surprise *= 0.5 / math.sqrt(variance)
-    innovation += read[features.INNOVATION] / features.FINE + read[features.WIDE_INNOVATION] / features.COARSE + surprise
+    innovation += (
+        read[features.INNOVATION] / features.FINE + read[features.WIDE_INNOVATION] / features.COARSE + surprise
+    )
     innovation += math.copysign(1.0 / features.FINE, seen.innovation) * read[features.INNOVATION_SIZE]
     predicted += read[features.PREDICTED] / (2.0 * features.FINE * math.sqrt(seen.predicted + 1e-9))
     predicted -= 0.5 * surprise * seen.innovation / variance
@@ -177,7 +190,7 @@ def _think(thought: Record, policy: Record, bar: Record) -> None:
     size = level * read[features.PUSH_SIZE] / (math.hypot(push[0], push[1]) + 1e-12)
     bar.pushes[0], bar.pushes[1] = x * along - y * across + size * push[0], y * along + x * across + size * push[1]
     bar.pushes[2] = math.copysign(thought.scales[1], push[2]) * read[features.PUSH_UP]
-    speed = (read[features.SPEED] / features.SLOW + read[features.FAST_SPEED] / features.FAST)
+    speed = read[features.SPEED] / features.SLOW + read[features.FAST_SPEED] / features.FAST
     for axis in range(2):
         bar.mean[VELOCITY + axis] += speed * velocity[axis] / (math.hypot(velocity[0], velocity[1]) + 1e-12)
     bar.mean[COMMON] += read[features.COMMON_ERROR] / features.COARSE
@@ -230,7 +243,13 @@ def _mark(mark: Record, slope: Array, bar: Record) -> None:
     x, y, z = POSITION, POSITION + 1, POSITION + 2
     for axis in range(3):
         bar.mean[POSITION + axis] += slope[axis]
-    for i, j, by in ((x, x, slope[3]), (x, y, 0.5 * slope[4]), (y, x, 0.5 * slope[4]), (y, y, slope[5]), (z, z, slope[6])):
+    for i, j, by in (
+        (x, x, slope[3]),
+        (x, y, 0.5 * slope[4]),
+        (y, x, 0.5 * slope[4]),
+        (y, y, slope[5]),
+        (z, z, slope[6]),
+    ):
         bar.covariance[i, j] += mark.widening * by
         bar.factors[noise.WIDENING] += mark.widening * by * mark.covariance[i, j]
     bar.factors[noise.FLOOR] += mark.floor[0] * (slope[3] + slope[5])

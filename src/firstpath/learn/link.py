@@ -8,11 +8,10 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from firstpath.core.types import Array, Ranges
-from firstpath.core.types import COMPONENTS
+from firstpath.core.types import COMPONENTS, Array, Ranges
 from firstpath.learn.export import to_onnx
-from firstpath.models.noise.features import CIR_FEATURES, FEATURES, HAS_CIR, cir_features, link_features, no_history
 from firstpath.models.file import ModelFile
+from firstpath.models.noise.features import CIR_FEATURES, FEATURES, HAS_CIR, cir_features, link_features, no_history
 from firstpath.models.noise.link import CIR_CODE, KIND
 
 HIDDEN = 24

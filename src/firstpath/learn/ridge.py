@@ -8,7 +8,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from firstpath.core.types import Array
 from firstpath.learn.splits import FOLDS
-from firstpath.statespace.terms import GROUP_SHIFT, GROUPS, TERMS
+from firstpath.statespace.terms import GROUP_SHIFT, GROUPS
 
 NOISE = 0.06  # m; errors past this count linearly rather than as squares
 WORTHWHILE = 0.002  # share of the held-out error that a change of prior must remove
@@ -20,8 +20,9 @@ class Ridge:
 
     def __init__(self, keys: Array, values: Array, weight: Array, fold: Array) -> None:
         self.keys, columns = np.unique(keys, return_inverse=True)
-        layout = (values.ravel().astype(np.float64), columns.ravel(), TERMS * np.arange(len(keys) + 1))
+        layout = (values.ravel().astype(np.float64), columns.ravel().copy(), keys.shape[1] * np.arange(len(keys) + 1))
         self.design = sparse.csr_array(layout, shape=(len(keys), len(self.keys)))
+        self.design.sum_duplicates()
         self.design.eliminate_zeros()
         self.group, self._weight, self._fold = self.keys >> GROUP_SHIFT, weight, fold
 

@@ -34,7 +34,9 @@ class Rig:
 
     def _enrol(self, names: list[str]) -> Array:
         distinct = tuple(dict.fromkeys(names))
-        codes = self.units.codes(np.array([*map({n: i for i, n in enumerate(distinct)}.get, names)], np.int32), distinct)
+        codes = self.units.codes(
+            np.array([*map({n: i for i, n in enumerate(distinct)}.get, names)], np.int32), distinct
+        )
         self._is_body = with_room(self._is_body, len(self.units.ids), False)
         self._latest = with_room(self._latest, len(self.units.ids), np.nan)
         self.units.added.clear()
@@ -55,7 +57,9 @@ class Rig:
         if sensor.tags == (UNNAMED_TAG,) and UNNAMED_TAG not in self._tags:
             known = [name for name, index in self.units.index.items() if self._is_body[index]] or [*self.units.index]
             if len(known) > 1:
-                raise FirstpathError(f"the sensor's table needs a tag column, to say which of {listing(known, 5)} it is on")
+                raise FirstpathError(
+                    f"the sensor's table needs a tag column, to say which of {listing(known, 5)} it is on"
+                )
             if not (names := known):
                 return
         owner = self._enrol(names)[sensor.tag]
@@ -75,7 +79,10 @@ class Rig:
     def split(self, ranges: Ranges) -> tuple[Ranges, Ranges]:
         """The rows of tags on no body, and those of bodies, both by unit and with their own tags as antennas."""
         unit = self.know(ranges.tags)[ranges.tag]
-        ranges, order = replace(ranges, tag=unit, antenna=ranges.tag, tags=self.units.ids), np.lexsort((unit, ranges.time))
+        ranges, order = (
+            replace(ranges, tag=unit, antenna=ranges.tag, tags=self.units.ids),
+            np.lexsort((unit, ranges.time)),
+        )
         posed = self._is_body[unit[order]]
         return ranges.take(order[~posed]), ranges.take(order[posed])
 

@@ -1,7 +1,7 @@
 """Locating every tag in a log."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,21 +10,20 @@ import numpy as np
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.text import listing
-from firstpath.core.tracks import tag_heights
 from firstpath.core.types import Array, Fixes, Height, Progress, Ranges, Recording, Site, no_progress
-from firstpath.estimate.worker import AHEAD_SECONDS
 from firstpath.estimate.layout import Inside, Side, lay_out
 from firstpath.estimate.records import NEEDED_ANCHORS
 from firstpath.estimate.rounds import MAX_AGE
+from firstpath.estimate.worker import AHEAD_SECONDS
 from firstpath.formats.read import read_anchors, read_bodies, read_imu, read_odometry, read_ranges, read_truth
 from firstpath.models.load import ModelChoice
 from firstpath.parallel.local import count_cores
 from firstpath.pipeline.methods import ONLY_TRACKER, heights_of, start_method, usual_height
-from firstpath.pipeline.steady import Steady
-from firstpath.pipeline.tracking import Tracking
-from firstpath.pipeline.sensors import check_sensor, with_differences
 from firstpath.pipeline.rounds import screen
+from firstpath.pipeline.sensors import check_sensor, with_differences
+from firstpath.pipeline.steady import Steady
 from firstpath.pipeline.summary import Monitor, Summary
+from firstpath.pipeline.tracking import Tracking
 
 BLOCK_ROWS = 400_000
 BLOCK_GROWTH = 5  # with many tags, so that reading ahead stays a small part of smoothing; CIRs take too much memory
@@ -107,7 +106,9 @@ class LogRun:
         self._smooth = method == "tracker" and not causal
         self._steady = None if output_rate is None else Steady(output_rate, self._smooth)
         options: dict[str, Any] = {"smooth": not causal, "max_age": max_age, "threads": threads or count_cores()}
-        self._method = start_method(method, model, site, self._layout, height, bodies=bodies, output_rate=output_rate, **options)
+        self._method = start_method(
+            method, model, site, self._layout, height, bodies=bodies, output_rate=output_rate, **options
+        )
         for source, read in ((imu, read_imu), (odometry, read_odometry)):
             if source is not None:
                 if not isinstance(self._method, Tracking):
@@ -124,7 +125,9 @@ class LogRun:
             ahead = cut_between_rounds(time, min(end + rows // 4, time.searchsorted(time[end - 1] + AHEAD_SECONDS)))
             span = slice(start, max(ahead, end))
             block = self._ranges.take(span if self._rows is None else self._rows[span])
-            estimate = self._method.estimate(block, self._heights, end - start, time[end - 1] if end < len(time) else np.inf)
+            estimate = self._method.estimate(
+                block, self._heights, end - start, time[end - 1] if end < len(time) else np.inf
+            )
             self._monitor.add(estimate, self._site, self._heights)
             progress(end / len(time))
             yield self._steady.update(estimate.fixes) if self._steady else estimate.fixes

@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -84,7 +84,9 @@ class Solving:
 
             solve_differences(tables, records)
         else:
-            raise FirstpathError(f"{self._solver} takes only ranges: for differences of distance, use mle or the tracker")
+            raise FirstpathError(
+                f"{self._solver} takes only ranges: for differences of distance, use mle or the tracker"
+            )
         self._recent = ranges.take(slice(np.searchsorted(ranges.time, ranges.time[-1] - self._max_age), None))
         fixes = to_fixes(records, ranges.time[starts], tag, ranges.tags, layout)
         return Estimate(fixes, given, bounds[first:] - bounds[first], np.zeros(rows, np.uint8))
@@ -128,7 +130,9 @@ def heights_of(height: Height, tags: tuple[str, ...], bodies: Bodies | None) -> 
     own = tag_heights(height, tags)
     if not bodies:
         return own
-    return np.where(np.isnan(own), tag_heights(height, tuple(bodies[tag].body if tag in bodies else tag for tag in tags)), own)
+    return np.where(
+        np.isnan(own), tag_heights(height, tuple(bodies[tag].body if tag in bodies else tag for tag in tags)), own
+    )
 
 
 def usual_height(site: Site, height: Height) -> Height:

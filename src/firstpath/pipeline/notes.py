@@ -31,10 +31,13 @@ def sensor_notes(bodies: Array, tally: SensorTally, names: tuple[str, ...]) -> l
     for index in np.flatnonzero(tally.counts[: len(names)].any(axis=1))[:_LISTED]:
         body, shares = bodies[index], tally.counts[index] / tally.counts[index].sum()
         leader, (imu, wheels) = body["hypotheses"][body["leader"]], body["sensors"]
-        sensor, units = ("odometry", "m/s and rad/s") if body["kind"] == WHEELED else ("IMU", "rad/s, not degrees a second")
+        sensor, units = (
+            ("odometry", "m/s and rad/s") if body["kind"] == WHEELED else ("IMU", "rad/s, not degrees a second")
+        )
         found = {
             f"was set aside for {shares[SENSOR_SET_ASIDE]:.0%} of the fixes, as it disagreed with the radio: "
-            f"it may slip or saturate, or check its axes and that it gives {units}": shares[SENSOR_SET_ASIDE] > _WORTH_SAYING,
+            f"it may slip or saturate, or check its axes and that it gives {units}": shares[SENSOR_SET_ASIDE]
+            > _WORTH_SAYING,
             f"was silent for {shares[SENSOR_SILENT]:.0%} of the fixes": shares[SENSOR_SILENT] > _WORTH_SAYING,
             f"gave {imu['unusable'] + wheels['unusable']:,} samples that were saturated or not numbers": (
                 imu["unusable"] or wheels["unusable"]

@@ -29,10 +29,16 @@ def with_differences(recording: Recording, site: Site, monitor: Monitor) -> Reco
 
 def check_sensor(sensor: Sensor, ranges: Ranges, bodies: Bodies) -> Sensor:
     """Refuse a table that cannot be of these ranges, or that is plainly in degrees."""
-    what, rate, column = ("IMU", sensor.rate, "gz") if isinstance(sensor, Imu) else ("odometry", sensor.yaw_rate, "yaw_rate")
+    what, rate, column = (
+        ("IMU", sensor.rate, "gz") if isinstance(sensor, Imu) else ("odometry", sensor.yaw_rate, "yaw_rate")
+    )
     known = {*ranges.tags, *(bodies[tag].body for tag in ranges.tags if tag in bodies)}
-    if sensor.tags != (UNNAMED_TAG,) and not any(tag in known or (tag in bodies and bodies[tag].body in known) for tag in sensor.tags):
-        raise FirstpathError(f"the {what} is of {listing(sensor.tags, 5)}, but the ranges are of {listing(ranges.tags, 5)}")
+    if sensor.tags != (UNNAMED_TAG,) and not any(
+        tag in known or (tag in bodies and bodies[tag].body in known) for tag in sensor.tags
+    ):
+        raise FirstpathError(
+            f"the {what} is of {listing(sensor.tags, 5)}, but the ranges are of {listing(ranges.tags, 5)}"
+        )
     first, last = np.nanmin(ranges.time), np.nanmax(ranges.time)
     if not ((sensor.time > first - 1) & (sensor.time < last + 1)).any():
         raise FirstpathError(

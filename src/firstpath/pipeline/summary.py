@@ -14,9 +14,9 @@ from firstpath.calibrate.residuals import rejected_shares, steady_offsets
 from firstpath.calibrate.sampling import TOTAL, WINDOW, Sampler
 from firstpath.core.types import Array, Ranges, Site, Status
 from firstpath.estimate.engine import Estimate
-from firstpath.statespace.layout import TAG
 from firstpath.estimate.intake import LEFT_OUT, STALE
 from firstpath.estimate.layout import Layout
+from firstpath.statespace.layout import TAG
 
 BROKEN_SHARE, BROKEN_RANGES = 0.3, 4  # of an anchor's ranges that must be rejected, or fail, before it is named
 MANY_FAILURES = 200  # in a row name an anchor even while time stands still, as when every anchor fails
@@ -54,7 +54,9 @@ class Summary:
         lines = [f"{self.used + skipped:,} rows read, {skipped:,} skipped"]
         lines += [f"  {count:,} {reason}" for reason, count in self.skipped.most_common()]
         lines += [f"{self.stale:,} stale, and not used: they did not change while the tag moved"] * bool(self.stale)
-        lines += [f"{self.left_out:,} left out: the tracker follows the {TAG.links} nearest anchors"] * bool(self.left_out)
+        lines += [f"{self.left_out:,} left out: the tracker follows the {TAG.links} nearest anchors"] * bool(
+            self.left_out
+        )
         counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items() if count)
         lines.append(f"{sum(self.statuses.values()):,} fixes: {counts}")
         heard = [anchor for anchor in self.anchors if anchor.ranges]
@@ -137,7 +139,9 @@ class Monitor:
         statuses = {status.name.lower(): int(self._statuses[status]) for status in Status}
         suspects = tuple(suspect for suspect in diagnosis.suspects if suspect.verdict in ("misplaced", "swapped"))
         used, skipped = int(totals["rows"].sum()), self._skipped.copy()
-        return Summary(used, skipped, statuses, anchors, suspects, tuple(dict.fromkeys(findings)), diagnosis.cause, stale, left_out)
+        return Summary(
+            used, skipped, statuses, anchors, suspects, tuple(dict.fromkeys(findings)), diagnosis.cause, stale, left_out
+        )
 
     def _sample(self, rows: Array, site: Site) -> Sample:
         rows = rows[rows["reference"] < 0]

@@ -10,23 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from firstpath.calibrate.clocks import Synchroniser
 from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_TAGS
 from firstpath.core.roster import Roster
-from firstpath.core.tracks import tag_heights
 from firstpath.core.types import Fixes, Height, Imu, Odometry, Ranges, Recording, Site, index_ids
 from firstpath.estimate.layout import Inside, Side, lay_out
 from firstpath.estimate.records import FIX, to_fixes
 from firstpath.formats.clock.sequencer import Sequencer
 from firstpath.formats.read import read_anchors, read_bodies, read_imu, read_odometry, read_ranges
-from firstpath.models.load import ModelChoice, choose_model
+from firstpath.models.load import ModelChoice
 from firstpath.pipeline.backlog import Backlog
 from firstpath.pipeline.methods import ONLY_TRACKER, Positioning, heights_of, start_method, usual_height
-from firstpath.pipeline.tracking import Tracking
-from firstpath.pipeline.steady import Steady
-from firstpath.calibrate.clocks import Synchroniser
 from firstpath.pipeline.rounds import by_time, check_units, find_repeats, find_usable, is_plain, reindexed
+from firstpath.pipeline.steady import Steady
 from firstpath.pipeline.summary import Monitor, Summary
+from firstpath.pipeline.tracking import Tracking
 
 _NO_RANGES = Ranges(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0), (), ())
 UNITS_CHECKED = 100  # ranges at the start of a stream
@@ -35,13 +34,25 @@ UNITS_CHECKED = 100  # ranges at the start of a stream
 class Tracker:
     """The causal tracker on a stream. It gives the same fixes as `locate(causal=True)`, and takes its options."""
 
-    def __init__(self, anchors: Any, *, height: Height = None, side: Side = None, model: ModelChoice = None, inside: Inside = None, body: Any = None, output_rate: float | None = None) -> None:
+    def __init__(
+        self,
+        anchors: Any,
+        *,
+        height: Height = None,
+        side: Side = None,
+        model: ModelChoice = None,
+        inside: Inside = None,
+        body: Any = None,
+        output_rate: float | None = None,
+    ) -> None:
         self._site = anchors if isinstance(anchors, Site) else read_anchors(anchors)
         self._height, self._side = usual_height(self._site, height), side
         self._layout, self._inside = lay_out(self._site, side, inside=inside), inside
         self._bodies = {} if body is None else read_bodies(body)
         self._steady = None if output_rate is None else Steady(output_rate, smoothed=False)
-        method = start_method("tracker", model, self._site, self._layout, self._height, bodies=self._bodies, output_rate=output_rate)
+        method = start_method(
+            "tracker", model, self._site, self._layout, self._height, bodies=self._bodies, output_rate=output_rate
+        )
         assert isinstance(method, Tracking | Positioning)
         self._method, self._sensed = method, False
         self._clocks: Synchroniser | None = None
@@ -125,7 +136,9 @@ class Tracker:
         tag = roster.codes(ranges.tag, ranges.tags)
         if roster.added:
             self._heights = np.resize(self._heights, len(roster.ids))
-            self._heights[roster.added] = heights_of(self._height, tuple(roster.ids[i] for i in roster.added), self._bodies)
+            self._heights[roster.added] = heights_of(
+                self._height, tuple(roster.ids[i] for i in roster.added), self._bodies
+            )
             roster.added.clear()
         return reindexed(ranges, self._anchor_codes, self._site, tag=tag, tags=roster.ids)
 

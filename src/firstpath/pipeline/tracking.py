@@ -18,7 +18,14 @@ from firstpath.statespace.layout import BODY, TAG
 
 class Tracking:
     def __init__(
-        self, guide: Guide, site: Site, layout: Layout, bodies: Bodies, output_rate: float | None, smooth: bool, threads: int
+        self,
+        guide: Guide,
+        site: Site,
+        layout: Layout,
+        bodies: Bodies,
+        output_rate: float | None,
+        smooth: bool,
+        threads: int,
     ) -> None:
         self._guide, self._smooth, self._threads, self._output_rate = guide, smooth, threads, output_rate
         self._rig = Rig(bodies, output_rate) if bodies else None
@@ -58,7 +65,10 @@ class Tracking:
             estimate = self._with_bodies(self._rig, ranges, heights, until)
         else:
             rounds, engine = rounds_of(ranges), self._engines[TAG]
-            smoothed, engine.policy_of = int(rounds.bounds.searchsorted(rows)) if self._smooth else None, self._policy_of
+            smoothed, engine.policy_of = (
+                int(rounds.bounds.searchsorted(rows)) if self._smooth else None,
+                self._policy_of,
+            )
             estimate = engine.run(ranges, rounds, heights, smoothed, self._guide.terms(ranges))
         self._guide.revise(estimate.fixes)
         return estimate
@@ -86,7 +96,10 @@ class Tracking:
                 continue
             if blocks not in self._engines:
                 self._engines[blocks] = Engine(self._layout, self._guide.policies, blocks, self._threads)
-            engine, smoothed = self._engines[blocks], int(rounds.time.searchsorted(until, "right")) if self._smooth else None
+            engine, smoothed = (
+                self._engines[blocks],
+                int(rounds.time.searchsorted(until, "right")) if self._smooth else None,
+            )
             engine.mounts, engine.policy_of = rig.mounts, policy_of
             estimate = engine.run(own, rounds, by_unit, smoothed, self._guide.terms(own))
             self._tally.add(estimate)

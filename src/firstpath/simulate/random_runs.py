@@ -45,7 +45,9 @@ def random_run(rng: np.random.Generator, sort: str | None = None) -> Run:
         ranges = _partly_known(dice, ranges, run.device_error)
     if sort == "single":  # a few of the anchors, as in a large site
         ranges = ranges.take(rng.random(len(ranges)) < max(dice.between(5, 9) / len(ranges.anchors), 0.5))
-    surveyed = run.site.positions + rng.normal(0, dice.scale(0.002, 0.02) * (1 + _width(keys) / 40), (len(ranges.anchors), 3))
+    surveyed = run.site.positions + rng.normal(
+        0, dice.scale(0.002, 0.02) * (1 + _width(keys) / 40), (len(ranges.anchors), 3)
+    )
     if dice.happens(0.04):  # an ideal radio, as in a user's own tests
         noise = rng.normal(0, dice.pick(0.0005, 0.02, 0.05, 0.05, 0.1), len(ranges))
         ranges = replace(ranges, range=ranges.true_range + noise, rx_power=None, fp_power=None, cir=None)
@@ -84,7 +86,9 @@ def _add_faults(dice: Dice, keys: dict[str, Any]) -> None:
     radio, rng = keys["radio"], dice.rng
     uncalibrated, coarse = dice.happens(0.2), _width(keys) > 25 and dice.happens(0.15)
     radio["offset"] = dice.between(-0.3, 0.7) if uncalibrated else rng.normal(0.02, dice.pick(0.03, 0.1)) - 0.05
-    radio["antenna_delay"] = dice.scale(0.05, 0.25) if dice.happens(0.2 * uncalibrated + 0.06) else dice.scale(0.005, 0.05)
+    radio["antenna_delay"] = (
+        dice.scale(0.05, 0.25) if dice.happens(0.2 * uncalibrated + 0.06) else dice.scale(0.005, 0.05)
+    )
     radio["scale"] = rng.normal(0, 0.04 if coarse else dice.pick(0.001, 0.001, 0.003, 0.01) * min(30 / _width(keys), 1))
     radio["noise"] = dice.scale(0.1, 0.5) if coarse else dice.scale(0.008, 0.035 if dice.happens(0.8) else 0.12)
     radio["flutter"], radio["flutter_time"] = dice.scale(0.008, 0.08, chance=0.65), dice.scale(0.1, 4)
@@ -142,7 +146,9 @@ def _laps(dice: Dice, area: Array) -> Array:
     sizes = np.where(orders == 1, 1, dice.rng.normal(0, dice.pick(0, 0.3, 1), 5) / orders**0.5)
     curve = np.exp(1j * (angle * orders * dice.rng.choice([-1, 1], 5) + dice.rng.uniform(0, 2 * np.pi, 5))) @ sizes
     points = np.column_stack([curve.real, curve.imag])
-    return (area.mean(axis=0) + points / np.abs(points).max() * np.ptp(area, axis=0) / 2 * dice.between(0.4, 1)).round(6)
+    return (area.mean(axis=0) + points / np.abs(points).max() * np.ptp(area, axis=0) / 2 * dice.between(0.4, 1)).round(
+        6
+    )
 
 
 def _add_body(dice: Dice, keys: dict[str, Any]) -> None:
@@ -153,7 +159,11 @@ def _add_body(dice: Dice, keys: dict[str, Any]) -> None:
     if sensor == "imu":
         noises = {"force_noise": dice.scale(0.01, 0.15), "gyro_noise": dice.scale(0.001, 0.02)}
         noises |= {"force_bias": dice.scale(0.02, 0.25), "gyro_bias": dice.scale(0.0005, 0.015)}
-        noises |= {"vibration": dice.scale(0.03, 1.0), "scale": rng.normal(0, 0.015), "gyro_scale": rng.normal(0, 0.008)}
+        noises |= {
+            "vibration": dice.scale(0.03, 1.0),
+            "scale": rng.normal(0, 0.015),
+            "gyro_scale": rng.normal(0, 0.008),
+        }
         tag["imu"] = noises | {"rate": dice.pick(50, 100, 100), "lag": rng.normal(0.01, dice.pick(0.01, 0.05))}
     if sensor == "odometry":
         noises = {"speed_noise": dice.scale(0.01, 0.1) * tag["speed"], "yaw_rate_noise": dice.scale(0.004, 0.15)}

@@ -58,28 +58,24 @@ def random_keys(
     furnished = kind in ("flat", "office")
     radio = _radio(dice, width)
     margin = size * (dice.between(0.05, 0.25) if kind == "room" and dice.happens(0.5) else 0) + 0.3
-    return (
-        {
-            "description": f"A random {kind} site",
-            "duration": rounds / radio["rate"],
-            "environment": _environment(dice, kind),
-            "ceiling": None if kind == "outdoor" else ceiling,
-            "area": [margin.tolist(), (size - margin).tolist()],
-            "people": round(dice.scale(0.6, 1 + width / 4, chance=0.35)),
-            "clutter": {
-                "scatter": dice.between(-28, -14)
-                if kind == "outdoor"
-                else dice.between(-7, 3) - 7 * np.log10(width / 3),
-                "furniture": dice.scale(1.5, 10) if furnished else dice.scale(0.5, 6, chance=0.7),
-                "multipath": dice.scale(0.015, 0.09),
-                "length": dice.scale(0.4, 3.0) * max(1, width / 15),
-            },
-            "radio": radio,
-            "walls": _walls(dice, kind, size, ceiling),
-            "anchors": [{"id": f"A{n}", "position": place} for n, place in enumerate(positions.tolist(), 1)],
-            "tags": [_tag(dice, f"T{n + 1}", width, ceiling) for n in range(tags)],
-        }
-    )
+    return {
+        "description": f"A random {kind} site",
+        "duration": rounds / radio["rate"],
+        "environment": _environment(dice, kind),
+        "ceiling": None if kind == "outdoor" else ceiling,
+        "area": [margin.tolist(), (size - margin).tolist()],
+        "people": round(dice.scale(0.6, 1 + width / 4, chance=0.35)),
+        "clutter": {
+            "scatter": dice.between(-28, -14) if kind == "outdoor" else dice.between(-7, 3) - 7 * np.log10(width / 3),
+            "furniture": dice.scale(1.5, 10) if furnished else dice.scale(0.5, 6, chance=0.7),
+            "multipath": dice.scale(0.015, 0.09),
+            "length": dice.scale(0.4, 3.0) * max(1, width / 15),
+        },
+        "radio": radio,
+        "walls": _walls(dice, kind, size, ceiling),
+        "anchors": [{"id": f"A{n}", "position": place} for n, place in enumerate(positions.tolist(), 1)],
+        "tags": [_tag(dice, f"T{n + 1}", width, ceiling) for n in range(tags)],
+    }
 
 
 def _environment(dice: Dice, kind: str) -> str:

@@ -13,7 +13,9 @@ FINE_SCALE = 0.01
 SLOW, FAST = 0.3, 3.0  # m/s
 
 # The features that training follows back into the filter.
-INNOVATION, WIDE_INNOVATION, SURPRISE, SURPRISE_SIZE, PREDICTED, DRIFT, WIDE_DRIFT, OFFSET, DRIFT_DEVIATION = range(1, 10)
+INNOVATION, WIDE_INNOVATION, SURPRISE, SURPRISE_SIZE, PREDICTED, DRIFT, WIDE_DRIFT, OFFSET, DRIFT_DEVIATION = range(
+    1, 10
+)
 INNOVATION_SIZE = 24
 PUSH_ALONG, PUSH_ACROSS, PUSH_UP, PUSH_SIZE, SPEED, COMMON_ERROR, SCALE_ERROR, FAST_SPEED = range(1, 9)
 VEERING, SPEEDING = 22, 23
@@ -21,7 +23,16 @@ VEERING, SPEEDING = 22, 23
 
 @lean
 def describe_link(
-    seen: Record, heard: Record, row: Record, offset: float, drift_variance: float, lasting: float, rank: float, role: int, found: bool, into: Array
+    seen: Record,
+    heard: Record,
+    row: Record,
+    offset: float,
+    drift_variance: float,
+    lasting: float,
+    rank: float,
+    role: int,
+    found: bool,
+    into: Array,
 ) -> None:
     """`role` is 0 for a range, and 1 or -1 for a difference's anchor or reference. `found` says that the innovation
     is against a position from a search, which has used this measurement already.
@@ -37,7 +48,12 @@ def describe_link(
     into[10], into[11], into[12] = elapsed / 0.05, elapsed, seen.moved / 0.2
     into[13], into[14] = row.distance / 8.0, 2.0 * abs(row.slope[2])
     into[15], into[16], into[17] = 3.0 * found, 3.0 * role, 3.0 * heard.repeated
-    into[24], into[25], into[26], into[27] = abs(seen.innovation) / FINE, lasting / FINE, rank, 2.0 / (row.distance + 0.5)
+    into[24], into[25], into[26], into[27] = (
+        abs(seen.innovation) / FINE,
+        lasting / FINE,
+        rank,
+        2.0 / (row.distance + 0.5),
+    )
     own = role >= 0  # the radio's diagnostics are of the anchor's link
     into[18], into[19], into[20] = own * heard.gap, own * heard.fading, own * heard.strength
     into[21], into[22], into[23] = 3.0 * heard.modelled, own * heard.predicted_error / 0.3, seen.spread - 1.0

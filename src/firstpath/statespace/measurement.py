@@ -9,7 +9,7 @@ A tag's antenna is its position.
 
 import math
 
-from firstpath.core.algebra import Record, Vector, cross, dot, lean, plus, scaled, sight, vector
+from firstpath.core.algebra import Record, Vector, cross, dot, lean, plus, scaled, vector
 from firstpath.statespace.errors import reading
 from firstpath.statespace.layout import (
     ATTITUDE,
@@ -32,28 +32,26 @@ _TAG_ENTRIES, _BODY_ENTRIES = 9, 16
 def row_type(blocks: Blocks) -> list[tuple]:
     entries = _TAG_ENTRIES if blocks is TAG else _BODY_ENTRIES
     body = [(name, "f8", 3) for name in ("lever", "velocity", "attitude")] + [("lag", "f8")]
-    return (
-        [
-            ("gain", "f8", blocks.states),  # P h
-            ("slope", "f8", entries),  # h
-            ("index", "u1", entries),  # the state that each slope is of
-            ("count", "u1"),
-            ("kind", "u1"),
-            ("link", "u1"),  # where its link's block starts
-            ("other", "u1"),  # likewise, the reference's
-            ("target", "f8"),  # z
-            ("variance", "f8"),  # R
-            ("shift", "f8"),  # m that the policy took off the value
-            ("innovation", "f8"),
-            ("precision", "f8"),  # 1 / its variance
-            ("value", "f8"),  # m, as measured, less any predicted error
-            ("distance", "f8"),  # m, to the anchor
-            ("anchor", "f8", 3),
-            ("reference", "f8", 3),
-            ("scale", "f8"),  # with the rest, the state at which it is linearised
-            *(body if blocks is not TAG else []),
-        ]
-    )
+    return [
+        ("gain", "f8", blocks.states),  # P h
+        ("slope", "f8", entries),  # h
+        ("index", "u1", entries),  # the state that each slope is of
+        ("count", "u1"),
+        ("kind", "u1"),
+        ("link", "u1"),  # where its link's block starts
+        ("other", "u1"),  # likewise, the reference's
+        ("target", "f8"),  # z
+        ("variance", "f8"),  # R
+        ("shift", "f8"),  # m that the policy took off the value
+        ("innovation", "f8"),
+        ("precision", "f8"),  # 1 / its variance
+        ("value", "f8"),  # m, as measured, less any predicted error
+        ("distance", "f8"),  # m, to the anchor
+        ("anchor", "f8", 3),
+        ("reference", "f8", 3),
+        ("scale", "f8"),  # with the rest, the state at which it is linearised
+        *(body if blocks is not TAG else []),
+    ]
 
 
 @lean

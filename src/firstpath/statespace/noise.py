@@ -30,17 +30,17 @@ class Constants:
     """Fitted to simulated sites by `python -m firstpath.learn.plain`."""
 
     # Deviations of the calibration, before any range
-    common: float = 0.13  # m
-    scale: float = 0.005
+    common: float = 0.2  # m
+    scale: float = 0.006
     offset: float = 0.04  # m, of each link
-    reopening: float = 0.01  # per s, at which misfits that lean one way add to the first two's variance
+    reopening: float = 0.0025  # per s, at which misfits that lean one way add to the first two's variance
     offset_time: float = 200.0  # s
     # Each link's error
     white: float = 0.1  # m
     drift: float = 0.07  # m
     drift_time: float = 2.0  # s over which it changes
     drift_length: float = 2.0  # m travelled, likewise
-    skew: float = 0.25  # variance added to the drift per square metre that it is long
+    skew: float = 0.7  # variance added to the drift per square metre that it is long
     long_tail: float = 1.0  # variance added per square metre of a large positive innovation
     short_tail: float = 0.1  # likewise, negative
     jump: float = 0.4  # odds that such an excess lasts
@@ -49,7 +49,7 @@ class Constants:
     climb: float = 0.01  # likewise, in z
     velocity_time: float = 8.0  # s over which velocity is forgotten
     adaptation: float = 0.35  # per s, at which the densities follow the corrections
-    steady: float = 0.7  # squared correction over its expected value, at which they hold still
+    steady: float = 0.35  # squared correction over its expected value, at which they hold still
     force: float = 2e-3  # m^2/s^3, the density of an IMU's noise in force
     rate: float = 2e-5  # rad^2/s, likewise in its rates
     slip: float = 1e-3  # m^2 that wheels lose in a metre
@@ -63,11 +63,12 @@ class Constants:
     x0: float = 1.0
     x1: float = 1.0
     passes: float = 8
-    least: float = 0
+    least: float = 1
 
 
 POLICY = np.dtype(
-    [("link", WEIGHTS), ("tag", WEIGHTS), *((field.name, "f8") for field in fields(Constants)), ("learned", "i8")], align=True
+    [("link", WEIGHTS), ("tag", WEIGHTS), *((field.name, "f8") for field in fields(Constants)), ("learned", "i8")],
+    align=True,
 )
 
 # What the policy is told of a measurement, for one of its links. A reference sees the innovation negated.

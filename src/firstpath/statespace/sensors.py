@@ -85,7 +85,9 @@ def _wander(motion: Record, mean: Array, index: int, deviation: float, time: flo
 
 
 @lean
-def by_imu(motion: Record, mean: Array, rotation: Rotation, sums: Record, up: float, axes: int, noise: Vector) -> Rotation:
+def by_imu(
+    motion: Record, mean: Array, rotation: Rotation, sums: Record, up: float, axes: int, noise: Vector
+) -> Rotation:
     """dv = ((1 + k) R (f - bias) - g up) dt, dR = R [w - bias] dt. `noise` is the density of the force's in x and y and
     in z, and of the rate's. Returns the new rotation.
     """

@@ -71,7 +71,9 @@ def _grid_terms(group: int, anchor: int, point: Vector, cell: float, keys: Array
 
 
 @lean(forceinline=False)
-def place_terms(own: int, tag: int, position: Vector, velocity: Vector, anchor: Vector, key: Array, value: Array) -> None:
+def place_terms(
+    own: int, tag: int, position: Vector, velocity: Vector, anchor: Vector, key: Array, value: Array
+) -> None:
     """Fill in the PLACE_TERMS keys and values of a link to the model's anchor `own`."""
     # The anchor's antenna pattern and any error in its coordinates, and a pattern in elevation common to all.
     distance, (x, y, z) = sight(position, anchor)

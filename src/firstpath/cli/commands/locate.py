@@ -24,6 +24,11 @@ def command(
     max_age: Annotated[
         float, typer.Option(min=0, metavar="S", help="How long single-round solvers keep an anchor's latest range.")
     ] = 1.0,
+    inside: options.Inside = None,
+    imu: options.Imu = None,
+    odometry: options.Odometry = None,
+    body: options.Body = None,
+    output_rate: options.OutputRate = None,
     tag: options.Tags = None,
     workers: options.Workers = None,
     cluster: options.Cluster = None,
@@ -33,10 +38,15 @@ def command(
     """Turn ranges into positions, each with a covariance and a status."""
     from firstpath.cli.console import progress_bar, say
     from firstpath.core.errors import FirstpathError
+    from firstpath.core.files import refuse_overwrite
     from firstpath.pipeline.files import Job, locate_file, locate_files
 
+    refuse_overwrite(output, [imu, odometry, body])
     heights = options.parse_heights(height)
     locating = {"height": heights, "side": side, "causal": causal, "method": method, "max_age": max_age}
+    locating |= {"inside": options.parse_point(inside), "output_rate": output_rate} | reading.sensors(
+        imu, odometry, body
+    )
     job = Job(anchors, model, reading.of_ranges() | {"tags": tag}, locating, reading.of("anchors"))
     with progress_bar("locating") as progress:
         if reading.join and cluster:

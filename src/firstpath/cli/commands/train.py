@@ -15,6 +15,7 @@ def command(
     truth: options.Truth = None,
     height: options.Heights = None,
     side: options.Side = None,
+    inside: options.Inside = None,
     architecture: Annotated[
         str | None, typer.Option(metavar="NAME", help="One of the papers' networks, instead of a site model.")
     ] = None,
@@ -37,7 +38,7 @@ def command(
     site, skipped = reading.site(anchors), Counter[str]()
     runs = reading.recordings(logs, anchors=site), reading.truths(truth, skipped)
     with progress_bar("training") as progress:
-        data = load_runs(*runs, site, options.parse_heights(height), side)
+        data = load_runs(*runs, site, options.parse_heights(height), side, options.parse_point(inside))
         if architecture:
             from firstpath.papers.architectures.train import train_architecture
 

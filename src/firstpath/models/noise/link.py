@@ -7,10 +7,17 @@ from typing import Self
 import numpy as np
 
 from firstpath.core.algebra import compiled
-from firstpath.core.types import Array, ErrorMixture, Ranges, Site
-from firstpath.core.types import COMPONENTS
-from firstpath.models.noise.features import CIR_FEATURES, FEATURES, FIRST, HAS_CIR, cir_features, link_features, no_history
+from firstpath.core.types import COMPONENTS, Array, ErrorMixture, Ranges, Site
 from firstpath.models.file import ModelFile, read_model_file
+from firstpath.models.noise.features import (
+    CIR_FEATURES,
+    FEATURES,
+    FIRST,
+    HAS_CIR,
+    cir_features,
+    link_features,
+    no_history,
+)
 from firstpath.models.runtime import open_graph
 from firstpath.models.windows import link_codes
 

@@ -7,10 +7,9 @@ from typing import Self
 import numpy as np
 
 from firstpath.core.algebra import compiled
-from firstpath.core.types import Array, ErrorMixture, Ranges, Site
-from firstpath.core.types import COMPONENTS
-from firstpath.statespace.errors import nearness
+from firstpath.core.types import COMPONENTS, Array, ErrorMixture, Ranges, Site
 from firstpath.models.file import ModelFile
+from firstpath.statespace.errors import nearness
 
 KIND = "prior"
 

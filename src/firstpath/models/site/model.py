@@ -99,7 +99,9 @@ class SiteModel:
             network = LinkNetwork(ModelFile("link", {"hidden": settings["link"]["hidden"]}, own, file.graphs))
             link = replace(link, reads=reads, network=lambda: network)
         policy, any_tag = Policy.from_file(file), bool(settings["tuned_for_any_tag"])
-        return cls(link, anchors, tags, positions, keys, coefficients, scale, policy, height, side, routes, any_tag, misfit)
+        return cls(
+            link, anchors, tags, positions, keys, coefficients, scale, policy, height, side, routes, any_tag, misfit
+        )
 
 
 _PLAIN_SETTINGS = ("anchors", "tags", "familiar_scale", "tuned_for_any_tag", "height", "side", "usual_misfit")

@@ -29,7 +29,9 @@ def sighted(link: ByColumns, ranges: Ranges, core: Array, anchor: Array, tag: Ar
         reference = np.where(ranges.reference < 0, reference, anchor[ranges.reference])
     excess, nowhere = core - link.prior.cores(ranges), np.empty((0, 3))
     has_cir = has_column(ranges, "cir")
-    return Sighted(anchor[ranges.anchor], reference, tag[ranges.tag], ranges.range, excess, has_cir, nowhere, nowhere, nowhere)
+    return Sighted(
+        anchor[ranges.anchor], reference, tag[ranges.tag], ranges.range, excess, has_cir, nowhere, nowhere, nowhere
+    )
 
 
 def apply_corrections(errors: ErrorMixture, sums: Array, familiar_scale: float) -> ErrorMixture:
@@ -105,7 +107,9 @@ class RoughTrack:
         """The rows, with positions from the layout's origin and velocities. Those of anchor -1 get NaN."""
         motion, known = np.full((2, len(ranges), 3), np.nan), (rows.anchor >= 0) & (rows.reference != -1)
         reference = None if ranges.reference is None else np.maximum(rows.reference, -1)
-        bare = Ranges(ranges.time, ranges.tag, rows.anchor, ranges.range, ranges.tags, (), reference=reference).take(known)
+        bare = Ranges(ranges.time, ranges.tag, rows.anchor, ranges.range, ranges.tags, (), reference=reference).take(
+            known
+        )
         estimate = self.engine.run(bare, rounds_of(bare), tag_heights(self._height, ranges.tags))
         fixes = np.stack([estimate.fixes.position - self.layout.origin, estimate.fixes.velocity])
         motion[:, known] = np.repeat(fixes, np.diff(estimate.bounds), axis=1)

@@ -9,8 +9,8 @@ from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array, Ranges
 from firstpath.learn.export import to_onnx
 from firstpath.learn.seeding import seeded
-from firstpath.models.noise.cir import KIND, POWERS, TAPS, packet_features, standardise
 from firstpath.models.file import ModelFile
+from firstpath.models.noise.cir import KIND, POWERS, TAPS, packet_features, standardise
 from firstpath.models.windows import link_codes, usual_gap, whole_windows
 from firstpath.papers.architectures.loop import EpochHook, Examples, History, Network, fit, ignore_epoch, misses
 from firstpath.papers.architectures.networks import CirRangeLstm, RangeErrorLstm

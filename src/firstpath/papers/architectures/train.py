@@ -10,9 +10,9 @@ from firstpath.estimate.rounds import round_bounds
 from firstpath.learn.data import TrainingData
 from firstpath.learn.result import Trained
 from firstpath.learn.splits import FOLDS, assign_folds
-from firstpath.models.noise.cir import CirNetwork
 from firstpath.models.file import ModelFile
 from firstpath.models.load import choose_model
+from firstpath.models.noise.cir import CirNetwork
 from firstpath.models.position.network import PositionNetwork
 from firstpath.papers.architectures.errors import ErrorTask, is_plausible, train_error_model
 from firstpath.papers.architectures.loop import EpochHook, History
