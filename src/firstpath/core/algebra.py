@@ -29,6 +29,11 @@ def vector(row: Array) -> Vector:
 
 
 @lean
+def put_vector(row: Array, a: Vector) -> None:
+    row[0], row[1], row[2] = a
+
+
+@lean
 def plus(a: Vector, scale: float, b: Vector) -> Vector:
     """a + scale * b."""
     return a[0] + scale * b[0], a[1] + scale * b[1], a[2] + scale * b[2]

@@ -10,11 +10,11 @@ import numpy as np
 
 from firstpath.core.algebra import Record, cross, dot, lean, scaled, vector
 from firstpath.core.types import Array
-from firstpath.estimate.filter import calibration_noise, coast_freely, move, next_motion, update
+from firstpath.estimate.filter.predict import coast_freely, finish_motion
+from firstpath.estimate.filter.steps import move, next_motion, update
 from firstpath.estimate.hypotheses import branch
 from firstpath.estimate.samples import is_heard, is_ready, sum_samples
 from firstpath.estimate.state import state_count, velocity_of
-from firstpath.estimate.tape import MOVE
 from firstpath.statespace import kalman, sensors
 from firstpath.statespace.layout import (
     ATTITUDE,
@@ -50,12 +50,7 @@ def take_samples(tag: Record, samples: Array, elapsed: float) -> None:
 @lean(forceinline=False)
 def predict(own: Record, tag: Record, policy: Record, tape: Record, elapsed: float) -> None:
     """By the hypothesis's sensor, or freely while that is silent."""
-    motion, factors, rotation, velocity = (
-        next_motion(tape),
-        own.factors,
-        rotation_at(own.rotation),
-        velocity_of(own.mean),
-    )
+    motion, factors, rotation = next_motion(tape), own.factors, rotation_at(own.rotation)
     motion.elapsed, motion.driven, spatial = elapsed, True, math.isnan(tag.height)
     motion.velocity[:] = 0.0
     if own.kind == FREE or not is_heard(tag.sensors[own.kind - 1], tag.time):
@@ -76,10 +71,10 @@ def predict(own: Record, tag: Record, policy: Record, tape: Record, elapsed: flo
         )
         noises = along, across, upward * spatial, policy.skid * factors[RATE_NOISE]
         rotation = sensors.by_wheels(motion, own.mean, rotation, tag.sensors[1].sums, own.up, noises)
+    if own.kind != FREE and tag.sensors[own.kind - 1].missed:  # it may have turned by anything meanwhile
+        motion.noise[ATTITUDE + 2, ATTITUDE + 2] += 0.1
     put(own.rotation, rotation)
-    calibration_noise(own, policy, motion)
-    move(own, state_count(tag), tape, MOVE)
-    own.travelled += elapsed * math.sqrt(dot(velocity, velocity))
+    finish_motion(own, tag, policy, tape, motion)
     if own.kind == INERTIAL and tag.sensors[1].fresh:
         _roll(own, tag, tape)
 
@@ -119,7 +114,7 @@ def _convert(own: Record, tag: Record, tape: Record, kind: int, rotation: Rotati
         restart(motion, index, 0.0, driven * sensors.SCALE_SD**2)
     for axis in range(3):
         motion.input[axis] = own.mean[LAG] * own.mean[VELOCITY + axis]
-    move(own, state_count(tag), tape, MOVE)
+    move(own, state_count(tag), tape)
     put(own.rotation, rotation)
     own.factors[ALONG] = own.factors[ACROSS] = own.factors[VERTICAL] = own.factors[RATE_NOISE] = 1.0
     own.kind, own.born = kind, tag.time

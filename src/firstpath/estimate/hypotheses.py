@@ -23,12 +23,11 @@ from firstpath.core.algebra import (
     times,
     vector,
 )
-from firstpath.estimate.filter import SPEED, move, next_motion
+from firstpath.estimate.filter.steps import SPEED, move, next_motion
 from firstpath.estimate.intake import OLDEST
 from firstpath.estimate.layout import FLAT
 from firstpath.estimate.search import APART, find_modes
 from firstpath.estimate.state import position_covariance, position_of, state_count, through_slab, velocity_of
-from firstpath.estimate.tape import MOVE
 from firstpath.statespace.errors import THROUGH_SLAB, USUAL_ERROR, error_cost
 from firstpath.statespace.layout import ATTITUDE, COMMON, POSITION, SCALE, VELOCITY
 from firstpath.statespace.plane import deviation_across, height_over
@@ -185,7 +184,7 @@ def mirror(tag: Record, tape: Record, leaving: bool) -> None:
                     for j in range(3):
                         motion.transposed[POSITION + i, POSITION + j] -= 2.0 * normal[i] * normal[j]
                         motion.transposed[VELOCITY + i, VELOCITY + j] -= 2.0 * normal[i] * normal[j]
-                move(tag.hypotheses[twin], state_count(tag), tape, MOVE)
+                move(tag.hypotheses[twin], state_count(tag), tape)
 
 
 @lean(forceinline=False)

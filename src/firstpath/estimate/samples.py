@@ -21,6 +21,7 @@ SENSOR = np.dtype(
         ("interval", "f8"),  # s, the usual one between samples
         ("since", "f8"),  # s, when its present run of samples began
         ("unusable", "i8"),  # samples so far
+        ("missed", "i8"),  # those of them in this round
         ("fresh", "i8"),  # samples in this round
     ]
 )
@@ -53,6 +54,7 @@ def sum_samples(sensor: Record, kind: int, wheeled: bool, samples: Array, start:
     A sample is the mean since the one before. Past the last, that one is held, and the next makes up the difference.
     """
     sums, last, cursor, sensor.fresh = sensor.sums, sensor.last, start, 0
+    sensor.missed = 0
     clear(sums)
     for sample in samples:
         if sample.kind != kind:
@@ -62,7 +64,7 @@ def sum_samples(sensor: Record, kind: int, wheeled: bool, samples: Array, start:
             sensor.unit = 1.0 if wheeled else _unit(math.sqrt(dot(linear, linear)))
         linear = scaled(sensor.unit, linear)
         if not (dot(linear, linear) < _MOST_LINEAR**2 and dot(rate, rate) < _MOST_RATE**2):
-            sensor.unusable += 1
+            sensor.unusable, sensor.missed = sensor.unusable + 1, sensor.missed + 1
             continue
         if last.kind > 0 and sample.time < last.time:
             continue

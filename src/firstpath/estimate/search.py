@@ -186,3 +186,13 @@ def find_modes(problem: Record, plane: Record) -> None:
             point, cost = descend(equations, problem, _keep_side(problem, point), 0.002, 20)
         best, least = (point, cost) if cost < least else (best, least)
         problem.mode_count = _offer(problem.modes, problem.mode_count, _keep_side(problem, point), cost + problem.slabs)
+
+
+@lean
+def misfit_at(problem: Record, position: Vector) -> float:
+    """m RMS, with no measurement counting for more than half a metre."""
+    squares = 0.0
+    for one in problem.measurements[: problem.count]:
+        residual = one.value - sight(position, one.anchor)[0] + one.paired * sight(position, one.reference)[0]
+        squares += min(residual**2, 0.25)
+    return math.sqrt(squares / problem.count)

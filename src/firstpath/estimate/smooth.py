@@ -1,36 +1,36 @@
 """The smoother: modified Bryson-Frazier passes back over one hypothesis's past on the tape, which invert no matrix.
 
 The future's news is an adjoint l and its information L, so that x = x + P l and P = P - P L P. Between passes the
-rows are linearised again at the smoothed positions, and the filter is replayed on them.
+rows are linearised again at the smoothed positions, and the filter is replayed on them. Across a plane of anchors
+they are not: there the filter's own state is already linear in them.
 """
 
 import math
 
-import numpy as np
-
-from firstpath.core.algebra import Record, Vector, compiled, dot, lean, plus, vector
+from firstpath.core.algebra import Record, Vector, compiled, dot, lean, plus, put_vector, vector
 from firstpath.core.types import Array
 from firstpath.estimate.records import AMBIGUOUS, LOST, OK
 from firstpath.estimate.state import position_covariance
-from firstpath.estimate.status import report, report_attitude
-from firstpath.estimate.tape import BEGIN, CHART, FADE, MARK, MOVE, UPDATE, transpose
+from firstpath.estimate.status import keep_state, report, report_attitude
+from firstpath.estimate.tape import BEGIN, FADE, MARK, MOVE, SHIFT, UPDATE, transpose
 from firstpath.statespace import kalman
 from firstpath.statespace.layout import ATTITUDE, LAG, POSITION, VELOCITY
 from firstpath.statespace.measurement import LINEAR, linearise
-from firstpath.statespace.plane import corrected_square, height_over, lift_for, lifted
+from firstpath.statespace.plane import corrected_square, height_over
 from firstpath.statespace.rotation import after, from_vector, rotation_at
 
 _MOST_PASSES = 8
 _SETTLED = 0.003  # m RMS, by which linearising again would still change the predicted measurements
 
 
-@compiled
-def lineage(tape: Record, last: int) -> tuple[Array, int]:
-    """A step and all before it, latest first, and the index of the hypothesis that they began with."""
-    order, count = np.empty(max(last + 1, 0), np.int32), 0
+@lean(forceinline=False)
+def trace(tape: Record, last: int) -> int:
+    """List a step and all before it in tape.past, latest first. Returns the index of the hypothesis that they began as."""
+    tape.past_count = 0
     while last >= 0:
-        order[count], last, count = last, tape.steps[last].previous, count + 1
-    return order[:count], -1 - last
+        tape.past[tape.past_count], last = last, tape.steps[last].previous
+        tape.past_count += 1
+    return -1 - last
 
 
 @lean
@@ -44,181 +44,157 @@ def add_symmetric(matrix: Array, count: int, row: Record, other: Array) -> None:
 
 
 @lean
-def _undo_update(row: Record, adjoint: Array, information: Array, count: int, full: bool, scratch: Array) -> None:
+def _undo_update(row: Record, news: Record, count: int, full: bool, scratch: Array) -> None:
     """l += h (e - g' l) / S, and L = A' L A + h h' / S with A = I - g h' / S."""
-    news = row.precision * (row.innovation - kalman.inner(adjoint, row.gain, count))
+    surprise = row.precision * (row.innovation - kalman.inner(news.mean, row.gain, count))
     for i in range(row.count):
-        adjoint[row.index[i]] += news * row.slope[i]
+        news.mean[row.index[i]] += surprise * row.slope[i]
     if full:
-        kalman.multiply(row.gain, information, count, count, scratch)
+        kalman.multiply(row.gain, news.covariance, count, count, scratch)
         both = row.precision * (1.0 + row.precision * kalman.inner(scratch, row.gain, count))
         kalman.add_scaled(scratch, -row.precision - 1.0, scratch, count)
         for i in range(row.count):
             scratch[row.index[i]] += 0.5 * both * row.slope[i]
-        add_symmetric(information, count, row, scratch)
-
-
-@lean
-def _smoothed(mark: Record, first: int, adjoint: Array, count: int) -> Vector:
-    x, y, z = mark.mean[first], mark.mean[first + 1], mark.mean[first + 2]
-    rows = mark.covariance
-    x, y = x + kalman.inner(rows[first], adjoint, count), y + kalman.inner(rows[first + 1], adjoint, count)
-    return x, y, z + kalman.inner(rows[first + 2], adjoint, count)
-
-
-@lean
-def _position(mark: Record, adjoint: Array, count: int) -> Vector:
-    """Over a plane of anchors, the correction is one of the square: see `statespace.plane`."""
-    position = _smoothed(mark, POSITION, adjoint, count)
-    if not mark.sided:
-        return position
-    height = height_over(mark.plane, position)
-    square = corrected_square(height_over(mark.plane, vector(mark.guide)), mark.lift, height)
-    return plus(position, math.sqrt(max(square, 0.0)) - height, vector(mark.plane.normal))
-
-
-@lean
-def _revise(
-    mark: Record,
-    adjoint: Array,
-    information: Array,
-    count: int,
-    settled: bool,
-    headed: bool,
-    scratch: Array,
-    body: Record | None,
-) -> None:
-    reduced = scratch[1:]
-    for i in range(POSITION, POSITION + 3):
-        kalman.multiply(mark.covariance[i], information, count, count, scratch[0])
-        for j in range(i, POSITION + 3):
-            reduced[i, j] = mark.covariance[i, j] - kalman.inner(scratch[0], mark.covariance[j], count)
-        reduced[i, i] = max(reduced[i, i], 0.0)
-    cleared = settled and not mark.assumed
-    if cleared and mark.fix.status == AMBIGUOUS:
-        mark.fix.status = OK
-    position, velocity = _position(mark, adjoint, count), _smoothed(mark, VELOCITY, adjoint, count)
-    covariance = position_covariance(reduced)
-    if body is not None:
-        position = plus(position, mark.mean[LAG] + kalman.inner(mark.covariance[LAG], adjoint, count), velocity)
-        yaw = mark.covariance[ATTITUDE + 2]
-        kalman.multiply(yaw, information, count, count, scratch[0])
-        variance = max(yaw[ATTITUDE + 2] - kalman.inner(scratch[0], yaw, count), 0.0)
-        turn = from_vector(plus(_smoothed(mark, ATTITUDE, adjoint, count), -1.0, vector(mark.absorbed)))
-        report_attitude(mark.fix, after(turn, rotation_at(mark.rotation)), variance + mark.yaw_rivalry * (not headed))
-    report(mark.fix, mark, position, velocity, covariance, 0.0 if cleared else 1.0)
+        add_symmetric(news.covariance, count, row, scratch)
 
 
 @lean(forceinline=False)
-def _walk_back(
-    tape: Record,
-    order: Array,
-    full: bool,
-    charted: bool,
-    settled: bool,
-    adjoint: Array,
-    information: Array,
-    matrix: Array,
-    body: Record | None,
-) -> float:
+def undo_move(tape: Record, step: Record, news: Record, full: bool) -> None:
+    """l = F' l, L = F' L F."""
+    transpose(tape.matrix, tape.motions[step.at].transposed)
+    kalman.transform_vector(news.mean, tape.matrix, tape.scratch[0])
+    if full:
+        kalman.transform(news.covariance, step.count, tape.matrix, tape.scratch)
+
+
+@lean(forceinline=False)
+def _smoothed(mark: Record, state: int, news: Record) -> float:
+    return mark.mean[state] + kalman.inner(mark.covariance[state], news.mean, mark.count)
+
+
+@lean
+def _smoothed_vector(mark: Record, first: int, news: Record) -> Vector:
+    return _smoothed(mark, first, news), _smoothed(mark, first + 1, news), _smoothed(mark, first + 2, news)
+
+
+@lean(forceinline=False)
+def _reduce(mark: Record, first: int, size: int, news: Record, scratch: Array) -> None:
+    """Set the upper triangle of a block of P - P L P, in the mark's own rows of P."""
+    for i in range(size):
+        kalman.multiply(mark.covariance[first + i], news.covariance, mark.count, mark.count, scratch[0])
+        for j in range(i, size):
+            scratch[1 + i, j] = kalman.inner(scratch[0], mark.covariance[first + j], mark.count)
+    for i in range(size):
+        for j in range(i, size):
+            mark.covariance[first + i, first + j] -= scratch[1 + i, j]
+        mark.covariance[first + i, first + i] = max(mark.covariance[first + i, first + i], 1e-12 * (i < 2 or mark.spatial))
+
+
+@lean
+def _revise(mark: Record, news: Record, settled: bool, headed: bool, scratch: Array, body: Record | None) -> None:
+    position, velocity = _smoothed_vector(mark, POSITION, news), _smoothed_vector(mark, VELOCITY, news)
+    if mark.sided:
+        height = height_over(mark.plane, position)
+        square = corrected_square(mark.height, mark.lift, height)
+        position = plus(position, math.sqrt(max(square, 0.0)) - height, vector(mark.plane.normal))
+    if body is not None:
+        position = plus(position, _smoothed(mark, LAG, news), velocity)
+        turn = from_vector(plus(_smoothed_vector(mark, ATTITUDE, news), -1.0, vector(mark.absorbed)))
+        _reduce(mark, ATTITUDE + 2, 1, news, scratch)
+        variance = mark.covariance[ATTITUDE + 2, ATTITUDE + 2] + mark.yaw_rivalry * (not headed)
+        report_attitude(mark.fix, after(turn, rotation_at(mark.rotation)), variance)
+    _reduce(mark, POSITION, 3, news, scratch)
+    xx, xy, xz, yy, yz, zz = position_covariance(mark.covariance)
+    xy = math.copysign(min(abs(xy), math.sqrt(xx * yy)), xy)  # the subtraction loses digits
+    mark.widening *= mark.hindsight
+    cleared = settled and not mark.assumed
+    if cleared and mark.fix.status == AMBIGUOUS:
+        mark.fix.status = OK
+    report(mark.fix, mark, position, velocity, (xx, xy, xz, yy, yz, zz), 0.0 if cleared else 1.0)
+
+
+@lean(forceinline=False)
+def _walk_back(tape: Record, full: bool, settled: bool, body: Record | None) -> float:
     """One pass. It sets each mark's smoothed position, or if it is `full` the whole fix.
 
     Returns the RMS of how far the spheres bend away between the guides and those positions, in m.
     """
-    adjoint[:], information[:] = 0.0, 0.0
-    moved, bends, rows, headed = 0.0, 0.0, 1, False
-    for index in order:
-        step = tape.steps[index]
-        count = step.count
+    news, moved, bends, rows, headed = tape.news, 0.0, 0.0, 1, False
+    kalman.clear(news.mean, news.covariance)
+    for i in range(tape.past_count):
+        step = tape.steps[tape.past[i]]
         if step.kind == UPDATE:
             row = tape.rows[step.at]
-            _undo_update(row, adjoint, information, count, full, tape.scratch[0])
+            _undo_update(row, news, step.count, full, tape.scratch[0])
             if row.kind != LINEAR:
                 bends, rows = bends + min(0.5 * moved / max(row.distance, 0.3), 1.0) ** 2, rows + 1
         elif step.kind == FADE:
-            kalman.fade(adjoint, information, count * full, step.at, step.kept, 0.0)
-        elif step.kind == MOVE or (step.kind == CHART and charted):
-            transpose(matrix, tape.motions[step.at].transposed)
-            kalman.transform_vector(adjoint, matrix, tape.scratch[0])
-            if full:
-                kalman.transform(information, count, matrix, tape.scratch)
+            kalman.fade(news.mean, news.covariance, step.count * full, step.at, step.kept, 0.0)
+        elif step.kind == MOVE:
+            undo_move(tape, step, news, full)
         elif step.kind == MARK:
+            # Rivals that the data ended later were wrong here too, unless the tag may have changed sides in between.
             mark = tape.marks[step.at]
             settled = not mark.near and (settled or mark.fix.status == OK)
             if body is not None:
                 headed = mark.headed and (headed or mark.yaw_rivalry < 1e-3)
             if not full:
-                position = _position(mark, adjoint, count)
-                mark.smoothed[0], mark.smoothed[1], mark.smoothed[2] = position
-                apart = plus(position, -1.0, vector(mark.guide))
+                apart, normal = plus(_smoothed_vector(mark, POSITION, news), -1.0, vector(mark.guide)), vector(mark.plane.normal)
+                apart = plus(apart, -dot(apart, normal), normal)
+                put_vector(mark.smoothed, plus(vector(mark.guide), 1.0, apart))
                 moved = dot(apart, apart)
             elif mark.fix.status != LOST:
-                _revise(mark, adjoint, information, count, settled, headed, tape.scratch, body)
+                _revise(mark, news, settled, headed, tape.scratch, body)
         elif step.kind == BEGIN:
-            adjoint[:], information[:], settled = 0.0, 0.0, False
+            kalman.clear(news.mean, news.covariance)
+            settled = False
     return math.sqrt(bends / rows)
 
 
 @lean(forceinline=False)
-def _replay(tape: Record, order: Array, mean: Array, covariance: Array, body: Record | None) -> None:
-    """Linearise the rows at the smoothed positions, and filter again."""
-    guide, lift = (0.0, 0.0, 0.0), (0.0, 0.0, 0.0)
-    for index in order:
-        step = tape.steps[index]
+def _replay(tape: Record, start: Record, body: Record | None) -> None:
+    """Linearise the rows at the smoothed positions, and filter again from the hypothesis `start`."""
+    guide, raised, mean, covariance = (0.0, 0.0, 0.0), (0.0, 0.0, 0.0), tape.news.mean, tape.news.covariance
+    for i in range(tape.past_count):
+        step = tape.steps[tape.past[i]]
         if step.kind == MARK:
-            mark = tape.marks[step.at]
-            guide = mark.guide[0], mark.guide[1], mark.guide[2] = vector(mark.smoothed)
-            height = height_over(mark.plane, guide)
-            mark.lift = lift_for(height, min(abs(mark.lift), 0.2))
-            lift = lifted(mark.plane, height, mark.lift)
+            guide, raised = vector(tape.marks[step.at].smoothed), vector(tape.marks[step.at].raised)
+            put_vector(tape.marks[step.at].guide, guide)
         elif step.kind == UPDATE and tape.rows[step.at].kind != LINEAR:
-            row = tape.rows[step.at]
-            linearise(row, guide, lift, body)
-    for i in range(len(order) - 1, -1, -1):
-        step = tape.steps[order[i]]
+            linearise(tape.rows[step.at], guide, raised, body)
+    for state in range(len(mean)):
+        mean[state] = start.mean[state]
+    kalman.copy_rows(covariance, start.covariance, len(mean), len(mean))
+    for i in range(tape.past_count - 1, -1, -1):
+        step = tape.steps[tape.past[i]]
         if step.kind == UPDATE:
             kalman.update(mean, covariance, step.count, tape.rows[step.at])
         elif step.kind == FADE:
             kalman.fade(mean, covariance, step.count, step.at, step.kept, step.added)
         elif step.kind == MOVE:
             kalman.move(mean, covariance, step.count, tape.motions[step.at], tape.scratch)
+        elif step.kind == SHIFT:
+            mean[step.at] += step.added
         elif step.kind == MARK:
-            mark = tape.marks[step.at]
-            kalman.copy_rows(mark.covariance, covariance, len(mark.mean), step.count)
-            for state in range(len(mark.mean)):
-                mark.mean[state] = mean[state]
+            keep_state(tape.marks[step.at], mean, covariance)
         elif step.kind == BEGIN:
-            mean[:], covariance[:] = 0.0, 0.0
+            kalman.clear(mean, covariance)
 
 
-@compiled
-def smooth(
-    tapes: Array,
-    last: int,
-    settled: bool,
-    before: Array,
-    policies: Array,
-    until: int,
-    fixes: Array,
-    body: Record | None,
-) -> None:
+@compiled(_nrt=False)
+def smooth(tapes: Array, last: int, settled: bool, before: Array, until: int, fixes: Array, body: Record | None) -> None:
     """Write the fixes of the rounds up to `until` on the past of step `last`.
 
     before[0] is the tag as the tape began. `settled` says that no rival outlived the tape.
     """
     tape = tapes[0]
-    order, root = lineage(tape, last)
-    start = before[0].hypotheses[root]
-    adjoint, information = np.empty_like(start.mean), np.empty_like(start.covariance)
-    matrix, passes = np.empty_like(tape.motions[0].transposed), 0
-    while passes < policies[0].passes and (
-        _walk_back(tape, order, False, passes == 0, settled, adjoint, information, matrix, body) > _SETTLED
-        or passes < policies[0].least
-    ):
-        _replay(tape, order, start.mean.copy(), start.covariance.copy(), body)
-        passes += 1
-    _walk_back(tape, order, True, passes == 0, settled, adjoint, information, matrix, body)
-    for index in order:
-        step = tape.steps[index]
+    start = before[0].hypotheses[trace(tape, last)]
+    for _ in range(_MOST_PASSES):
+        if not _walk_back(tape, False, settled, body) > _SETTLED:
+            break
+        _replay(tape, start, body)
+    _walk_back(tape, True, settled, body)
+    for i in range(tape.past_count):
+        step = tape.steps[tape.past[i]]
         if step.kind == MARK and tape.marks[step.at].round <= until:
             fixes[tape.marks[step.at].round] = tape.marks[step.at].fix

@@ -111,8 +111,10 @@ def tag_type(blocks: Blocks) -> np.dtype:
             ("born", "f8"),  # s
             ("corrected", "f8"),  # s, when it last took a round from a search
             ("near_since", "f8"),  # s, since when it is too near the anchors' plane to tell the sides apart; or inf
-            ("rescale", "f8"),  # of the axis across that plane, not yet applied
-            ("distortion", "f8", (2, 2, 2)),  # see `measurement.distortion`: by bias, direction moved and axis
+            ("lift", "f8"),  # m over that plane, that the covariance is scaled for
+            ("raised", "f8", 3),  # m, from `predicted` to where the gradients were taken
+            ("predicted", "f8", 3),  # m, where its last round was linearised
+            ("distortion", "f8", (2, 2, 2)),  # dB / dp of `filter.predict`: by bias, direction moved and axis
             ("distorted_at", "f8"),  # m travelled when that was worked out
             ("travelled", "f8"),  # m
             ("lean", "f8", 2),  # the long-run mean of the misfits in m, and of their share of the range

@@ -4,7 +4,20 @@ import math
 
 import numpy as np
 
-from firstpath.core.algebra import ZERO, Record, Symmetric, Vector, dot, lean, plus, plus_diagonal, plus_outer, vector
+from firstpath.core.algebra import (
+    ZERO,
+    Record,
+    Symmetric,
+    Vector,
+    dot,
+    lean,
+    plus,
+    plus_diagonal,
+    plus_outer,
+    put_vector,
+    vector,
+)
+from firstpath.core.types import Array
 from firstpath.estimate.records import (
     AMBIGUOUS,
     COASTING,
@@ -26,7 +39,7 @@ from firstpath.estimate.tape import MARK, NOTHING, note
 from firstpath.statespace.kalman import copy_rows
 from firstpath.statespace.layout import ATTITUDE, COMMON, LAG, SCALE
 from firstpath.statespace.noise import FLOOR, HEIGHT_FLOOR, MOST_COMMON, MOST_SCALE, WIDENING
-from firstpath.statespace.plane import deviation_across, height_over, lift_for
+from firstpath.statespace.plane import height_over
 from firstpath.statespace.rotation import Rotation, put, rotation_at, tilt_of, unit, unrotate, wrapped, yaw_of
 from firstpath.statespace.sensors import FREE
 
@@ -136,6 +149,13 @@ def _mark_body(own: Record, tag: Record, mark: Record) -> None:
 
 
 @lean(forceinline=False)
+def keep_state(mark: Record, mean: Array, covariance: Array) -> None:
+    copy_rows(mark.covariance, covariance, len(mark.mean), mark.count)
+    for state in range(len(mark.mean)):
+        mark.mean[state] = mean[state]
+
+
+@lean(forceinline=False)
 def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: int, body: Record | None) -> None:
     """End a hypothesis's round with the fix that it would give, in the tape's next mark."""
     mark, covariance = tape.marks[tape.mark_count], position_covariance(own.covariance)
@@ -174,18 +194,14 @@ def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: i
     if body is not None:
         _mark_body(own, tag, mark)
     if tape.purpose != NOTHING:
-        copy_rows(mark.covariance, own.covariance, len(mark.mean), state_count(tag))
-        for state in range(len(mark.mean)):
-            mark.mean[state] = own.mean[state]
-        mark.plane.level, mark.sided, mark.assumed, mark.near = (
-            tag.plane.level,
-            tag.sided,
-            tag.assumed,
-            own.near_since < np.inf,
-        )
-        for axis in range(3):
-            mark.plane.normal[axis], mark.guide[axis] = tag.plane.normal[axis], position[axis]
-        mark.lift = lift_for(height_over(tag.plane, position), deviation_across(tag.plane, covariance))
-        own.mark, mark.count = tape.mark_count, state_count(tag)
+        mark.count, mark.plane.level, mark.spatial = state_count(tag), tag.plane.level, math.isnan(tag.height)
+        mark.sided, mark.assumed, mark.near = tag.sided, tag.assumed, own.near_since < np.inf
+        mark.hindsight = policy.hindsight
+        mark.height, mark.lift = height_over(tag.plane, position), own.lift
+        put_vector(mark.plane.normal, vector(tag.plane.normal))
+        put_vector(mark.guide, vector(own.predicted))
+        put_vector(mark.raised, vector(own.raised))
+        keep_state(mark, own.mean, own.covariance)
+        own.mark = tape.mark_count
         note(tape, own, MARK, tape.mark_count, state_count(tag))
     tape.mark_count += 1

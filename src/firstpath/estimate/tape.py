@@ -21,14 +21,14 @@ from firstpath.statespace.noise import SIGHT
 from firstpath.statespace.plane import PLANE
 from firstpath.statespace.terms import OUTPUTS, PLACE_TERMS
 
-# A CHART is a MOVE that only follows the linearisation. A MARK ends a round. THINK is a step of the tag's LSTM cell.
-BEGIN, MOVE, CHART, FADE, UPDATE, MARK, THINK = range(7)
+# A SHIFT adds to one state's mean. A MARK ends a round. THINK is a step of the tag's LSTM cell.
+BEGIN, MOVE, SHIFT, FADE, UPDATE, MARK, THINK = range(7)
 NOTHING, SMOOTHING, TRAINING = range(3)  # what a tape is kept for
 
 STEP = np.dtype(
     [
         ("kept", "f8"),  # of a FADE
-        ("added", "f8"),
+        ("added", "f8"),  # its variance, or a SHIFT's size
         ("previous", "i4"),  # or -1 less the index of the hypothesis that the tape began with
         ("at", "i4"),  # the state that fades, or else the index of the step's own record
         ("thought", "i4"),  # in training: what set a FADE, or the mark before a MOVE; otherwise -1
@@ -48,8 +48,11 @@ def tape_type(blocks: Blocks) -> np.dtype:
             ("plane", PLANE),
             ("guide", "f8", 3),  # m, where the round is linearised
             ("smoothed", "f8", 3),  # m
-            ("lift", "f8"),  # m
-            ("widening", "f8"),  # the reported covariance is the filter's times this, plus
+            ("raised", "f8", 3),  # m, the lift that its rows had
+            ("height", "f8"),  # m over the plane, and the lift that the covariance is for
+            ("lift", "f8"),
+            ("widening", "f8"),  # the reported covariance is the filter's times this,
+            ("hindsight", "f8"),  # and times this once it is smoothed, plus
             ("floor", "f8", 2),  # m^2 in x and y, and in z, plus
             ("rivalry", "f8", 6),  # m^2
             ("round", "i8"),
@@ -57,6 +60,7 @@ def tape_type(blocks: Blocks) -> np.dtype:
             ("sided", "?"),
             ("assumed", "?"),
             ("near", "?"),
+            ("spatial", "?"),
             *(
                 [("rotation", "f8", 4), ("absorbed", "f8", 3), ("yaw_rivalry", "f8"), ("headed", "?")]
                 if blocks is not TAG
@@ -80,17 +84,20 @@ def tape_type(blocks: Blocks) -> np.dtype:
     return record_type(
         [
             ("scratch", "f8", (blocks.moving, blocks.states)),
+            ("matrix", "f8", (blocks.moving, blocks.moving)),
+            ("news", [("covariance", "f8", (blocks.states, blocks.states)), ("mean", "f8", blocks.states)]),
             ("rows", record_type(row_type(blocks)), rows),
             ("motions", motion_type(blocks), 2 * rounds),
             ("marks", mark, rounds),
             ("thoughts", thought, 2 * rows),
             ("steps", STEP, 8 * rows),
+            ("past", "i4", 8 * rows),  # one hypothesis's steps, latest first
             ("problem", PROBLEM),
             ("keys", "i8", PLACE_TERMS),
             ("values", "f8", PLACE_TERMS),
             ("sums", "f8", OUTPUTS),
             ("order", "i8", 2 * blocks.links),  # a round's rows, nearest first
-            *((f"{name}_count", "i8") for name in ("row", "motion", "mark", "thought", "step")),
+            *((f"{name}_count", "i8") for name in ("row", "motion", "mark", "thought", "step", "past")),
             ("purpose", "i8"),
         ]
     )

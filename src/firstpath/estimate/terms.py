@@ -7,7 +7,7 @@ import numpy as np
 
 from firstpath.core.algebra import Record, lean, plus, vector
 from firstpath.core.types import Array
-from firstpath.estimate.filter import fade
+from firstpath.estimate.filter.steps import fade
 from firstpath.estimate.hypotheses import search
 from firstpath.estimate.state import position_of, state_count, velocity_of
 from firstpath.statespace.layout import COMMON, OFFSET

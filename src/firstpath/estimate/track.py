@@ -8,7 +8,11 @@ import numpy as np
 from firstpath.core.algebra import Record, dot, lean, plus, vector
 from firstpath.core.types import Array
 from firstpath.estimate import body as bodies
-from firstpath.estimate.filter import begin, bounce, correct, predict, start_at, think
+from firstpath.estimate.filter.chart import bounce
+from firstpath.estimate.filter.consult import think
+from firstpath.estimate.filter.correct import correct
+from firstpath.estimate.filter.predict import predict
+from firstpath.estimate.filter.steps import begin, start_at
 from firstpath.estimate.hypotheses import (
     JUMP_COST,
     branch,
@@ -21,12 +25,13 @@ from firstpath.estimate.hypotheses import (
 )
 from firstpath.estimate.intake import REJECTED, Columns, take_in
 from firstpath.estimate.rounds import Samples
+from firstpath.estimate.search import misfit_at
 from firstpath.estimate.state import position_of
 from firstpath.estimate.status import add_doubt, agrees, mark_round, test
 from firstpath.estimate.tape import NOTHING, rewind, share_used
 from firstpath.estimate.terms import Terms, apply_terms, notice_change
 from firstpath.statespace.layout import POSITION
-from firstpath.statespace.plane import height_over
+from firstpath.statespace.plane import exists, height_over
 from firstpath.statespace.sensors import FREE, INERTIAL, WHEELED
 
 FORGET_AFTER = 60.0  # s of silence
@@ -72,7 +77,7 @@ def _adopt(
             index = branch(tag, parent, 0.0 if fresh else cost) if cost < _WORTH_A_FILTER else -1
         if index >= 0:
             own = tag.hypotheses[index]
-            own.misfit = 0.1 * math.sqrt(2.0 * min(modes[number].cost, 20.0) / tag.fresh_count)
+            own.misfit = misfit_at(tape.problem, position)
             if fresh:
                 start_at(own, tag, tape, position, body)
                 own.prior = own.cost = _side_cost(side, modes[number].position)
@@ -113,7 +118,6 @@ def _begin(tag: Record, policy: Record, tape: Record, time: float) -> None:
     tag.begun, tag.located, tag.link_count, tag.rivals, tag.doubt, tag.doubt_time = True, False, 0, 0, 0.0, 0.0
     tag.time, tag.checked, tag.patience, tag.planed = time, time, _CHECK_EVERY, -np.inf
     begin(own, tag, policy, tape)
-    own.corrected = -np.inf
 
 
 @lean(forceinline=False)
@@ -134,7 +138,7 @@ def _advance(
                     own.surprise = 0.0
                     bodies.predict(own, tag, policy, tape, elapsed)
                 if tag.sided:
-                    bounce(own, tag.plane)
+                    bounce(own, tag, tape)
         for i in range(slots):
             index = (tag.leader + i) % len(hypotheses)
             own = hypotheses[index]
@@ -150,7 +154,7 @@ def _advance(
         tag.located = True
     if tag.located:
         _challenge(tag, policy, tape, test(hypotheses[tag.leader], tag)[1], body)
-        if not tag.sided and dot(vector(tag.plane.normal), vector(tag.plane.normal)) > 0.0:
+        if not tag.sided and exists(tag.plane):
             mirror(tag, tape, False)
         if tag.rivals:
             weigh_rivals(tag, policy, elapsed, body)

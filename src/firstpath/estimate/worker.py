@@ -57,7 +57,7 @@ class Worker:
     def smooth(self, block: Block, code: int, rounds: Array, revised_before: int) -> None:
         """Smooth those of one tag's rounds that come before an index, in overlapping windows."""
         tag, time = block.tags[code : code + 1], block.round_time[rounds]
-        hypotheses, policy = tag["hypotheses"][0], block.policies[block.policy_of[code] :]
+        hypotheses = tag["hypotheses"][0]
         start, stop, explored = 0, int(np.searchsorted(rounds, revised_before)), 0
         while start < stop:
             self.start_taping(tag, SMOOTHING)
@@ -75,7 +75,7 @@ class Worker:
                     self.track(block, rounds[explored : explored + _SCOUTED])
                     explored += _SCOUTED
             last, settled = int(hypotheses["ancestor"][tag["leader"][0]]), not tag["rivals"][0]
-            smooth(self.tapes, last, settled, before, policy, rounds[end - 1], block.fixes, block.body)
+            smooth(self.tapes, last, settled, before, rounds[end - 1], block.fixes, block.body)
             tag.view(np.uint8)[:] = kept.view(np.uint8)
             if scouting and settled and tag["rivals"][0]:
                 self._keep_only(tag, last)

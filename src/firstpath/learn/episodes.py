@@ -1,5 +1,6 @@
 """Runs with their truth, as the noise policy is fitted to them."""
 
+import threading
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
@@ -20,7 +21,13 @@ from firstpath.learn.loss import Loss, fix_loss
 from firstpath.simulate.random_runs import Run
 from firstpath.statespace.layout import BODY, TAG, Blocks
 
-_worker = cache(Worker)
+_WORKERS = threading.local()
+
+
+def _worker(blocks: Blocks) -> Worker:
+    """This thread's. A new tape would have to be paged in for every episode."""
+    workers = vars(_WORKERS)
+    return workers.get(str(blocks)) or workers.setdefault(str(blocks), Worker(blocks))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,9 @@ import numpy as np
 
 from firstpath.core.algebra import Record, compiled, lean, vector
 from firstpath.core.types import Array
-from firstpath.estimate.smooth import add_symmetric, lineage
+from firstpath.estimate.smooth import add_symmetric, trace, undo_move
 from firstpath.estimate.state import record_type
-from firstpath.estimate.tape import BEGIN, FADE, MARK, THINK, UPDATE, transpose
+from firstpath.estimate.tape import BEGIN, FADE, MARK, MOVE, THINK, UPDATE
 from firstpath.statespace import features, kalman, noise
 from firstpath.statespace.lanes import add, load, scale, store
 from firstpath.statespace.layout import (
@@ -43,7 +43,6 @@ def adjoint_type(blocks: Blocks) -> np.dtype:
         [
             ("covariance", "f8", (blocks.states, blocks.states)),
             ("mean", "f8", blocks.states),
-            ("matrix", "f8", (blocks.moving, blocks.moving)),
             ("link", _CELL),
             ("tag", _CELL),
             ("links", MEMORY, blocks.links),
@@ -270,7 +269,8 @@ def backpropagate(tapes: Array, lasts: Array, policies: Array, fixes: Array, slo
     tape, policy, bar = tapes[0], policies[0], bars[0]
     first_link = len(bar.mean) - 2 * len(bar.links)
     for last in lasts:
-        for index in lineage(tape, last)[0]:
+        trace(tape, last)
+        for index in tape.past[: tape.past_count]:
             step = tape.steps[index]
             if index == last or step.kind == BEGIN:
                 bar.mean[:], bar.covariance[:] = 0.0, 0.0
@@ -292,12 +292,10 @@ def backpropagate(tapes: Array, lasts: Array, policies: Array, fixes: Array, slo
                 mark = tape.marks[step.at]
                 if mark.fix.position[0] == fixes[mark.round].position[0]:  # it was the leader then
                     _mark(mark, slopes[mark.round], bar)
-            elif step.kind != BEGIN:
+            elif step.kind == MOVE:
                 motion = tape.motions[step.at]
                 if motion.elapsed > 0.0:
                     _process_noise(motion, tape.marks[step.thought], step.count, bar, tape.scratch)
                 elif motion.elapsed < 0.0:
                     _forget_policy(bar)
-                transpose(bar.matrix, motion.transposed)
-                kalman.transform_vector(bar.mean, bar.matrix, tape.scratch[0])
-                kalman.transform(bar.covariance, step.count, bar.matrix, tape.scratch)
+                undo_move(tape, step, bar, True)

@@ -7,8 +7,8 @@ import numpy as np
 from firstpath.core.types import Array
 
 VERTICAL, LIKELIHOOD = 0.1, 0.25  # weights beside the horizontal error's
-_TAIL = 8.0  # degrees of freedom; real errors have heavier tails than a Gaussian's
-_NARROWER = 1.49, 1.38  # a Student's 95% bound on the squared distance over a Gaussian's, in 2D and in 1D
+_TAIL = 20.0  # degrees of freedom; real errors have heavier tails than a Gaussian's
+_NARROWER = 1.166, 1.133  # a Student's 95% bound on the squared distance over a Gaussian's, in 2D and in 1D
 _LEAST = 0.005  # m; smaller errors are all alike
 
 

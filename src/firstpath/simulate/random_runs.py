@@ -14,6 +14,7 @@ from firstpath.simulate.scenario import build_scenario
 
 # What a run is of, and the share of each.
 SORTS = {"moving": 0.5, "still": 0.12, "single": 0.06, "tdoa": 0.16, "body": 0.16}
+_KINDS = {"room": 0.52, "flat": 0.07, "office": 0.08, "hall": 0.06, "warehouse": 0.1, "outdoor": 0.17}
 _USUAL_RANGES, _MOST_RANGES = 5_000, 26_000
 
 
@@ -27,14 +28,17 @@ class Run:
 def random_run(rng: np.random.Generator, sort: str | None = None) -> Run:
     """Draw and simulate a run of one of SORTS."""
     dice, sort = Dice(rng), sort or str(rng.choice(list(SORTS), p=list(SORTS.values())))
-    kind = "room" if dice.happens(0.3) else str(rng.choice(list(KINDS), p=list(KINDS.values())))
+    kind = str(rng.choice(list(_KINDS), p=list(_KINDS.values())))
+    if sort in ("still", "single"):  # these are surveys of hard places
+        kind = str(rng.choice(list(KINDS), p=[0.25, 0.15, 0.15, 0.15, 0.25, 0.05]))
     count = dice.pick(4, 4, 4, 4, 5, 6, 6, 8, 8, 8, 10) + 4 * (kind in ("warehouse", "office")) * dice.happens(0.7)
     keys = random_keys(rng, kind, tags=1, anchors=3 if sort == "moving" and dice.happens(0.04) else count)
     _rearrange(dice, keys, kind, moving=sort not in ("still", "single"))
     _add_faults(dice, keys)
     {"still": _still, "single": _single}.get(sort, _moving)(dice, keys)
     if sort == "tdoa" or (sort == "body" and dice.happens(0.2)):
-        keys["radio"] |= {"mode": dice.pick("uplink", "downlink"), "sync_error": dice.scale(0.01, 0.12), "scale": 0}
+        keys["radio"] |= {"mode": dice.pick("uplink", "downlink"), "sync_error": dice.scale(0.01, 0.25), "scale": 0}
+        keys["radio"]["noise"] = dice.scale(0.02, 0.2)
         keys["radio"] |= {"polling": "together" if keys["radio"]["mode"] == "uplink" else "in-turn", "hold": 0}
     if sort == "body":
         _add_body(dice, keys)
@@ -72,10 +76,10 @@ def _rearrange(dice: Dice, keys: dict[str, Any], kind: str, moving: bool) -> Non
         positions[:, :2], area = growth * positions[:, :2], growth * area
         keys |= {"walls": [], "people": 0}
         keys["radio"] |= {"power": keys["radio"]["power"] + 20 * np.log10(growth), "outages": dice.between(0, 0.5)}
-    elif kind in ("room", "outdoor") and moving and dice.happens(0.12):
+    elif moving and dice.happens({"room": 0.08, "outdoor": 0.35}.get(kind, 0)):
         size = max(np.ptp(area, axis=0).mean() * dice.between(0.08, 0.25), 1.2)
         positions[:, :2] = area.mean(axis=0) + (positions[:, :2] - area.mean(axis=0)) / np.ptp(area, axis=0) * size
-    if dice.happens(0.2):
+    if dice.happens(0.25):
         positions[:, 2] = dice.between(0.2, 2.0) + dice.rng.uniform(-1, 1, len(positions)) * dice.scale(0.005, 0.15)
     for anchor, position in zip(keys["anchors"], positions.tolist(), strict=True):
         anchor["position"] = position
@@ -86,13 +90,15 @@ def _add_faults(dice: Dice, keys: dict[str, Any]) -> None:
     radio, rng = keys["radio"], dice.rng
     uncalibrated, coarse = dice.happens(0.2), _width(keys) > 25 and dice.happens(0.15)
     radio["offset"] = dice.between(-0.3, 0.7) if uncalibrated else rng.normal(0.02, dice.pick(0.03, 0.1)) - 0.05
-    radio["antenna_delay"] = (
-        dice.scale(0.05, 0.25) if dice.happens(0.2 * uncalibrated + 0.06) else dice.scale(0.005, 0.05)
-    )
+    radio["antenna_delay"] = dice.scale(0.05, 0.15) if dice.happens(0.08) else dice.scale(0.005, 0.05)
+    if uncalibrated and dice.happens(0.35):
+        radio["antenna_delay"] = abs(radio["offset"]) * dice.between(0.15, 0.4)
+    radio["level_bias"] = dice.between(-0.02, 0.04) if dice.happens(0.35) else dice.between(0.05, 0.25)
     radio["scale"] = rng.normal(0, 0.04 if coarse else dice.pick(0.001, 0.001, 0.003, 0.01) * min(30 / _width(keys), 1))
     radio["noise"] = dice.scale(0.1, 0.5) if coarse else dice.scale(0.008, 0.035 if dice.happens(0.8) else 0.12)
     radio["flutter"], radio["flutter_time"] = dice.scale(0.008, 0.08, chance=0.65), dice.scale(0.1, 4)
     radio["antenna_pattern"] = dice.scale(0.005, 0.06)
+    keys["tags"][0]["shadow"] = dice.scale(4, 25, chance=0.6)
     radio["elevation_bias"] *= dice.between(0, 1)
     keys["clutter"]["multipath"] = dice.scale(0.008, 0.06)
     radio["detours"] = dice.scale(0.004, 0.12, chance=0.25)
@@ -122,7 +128,7 @@ def _single(dice: Dice, keys: dict[str, Any]) -> None:
 
 def _moving(dice: Dice, keys: dict[str, Any]) -> None:
     width, tag, anchors = _width(keys), keys["tags"][0], len(keys["anchors"])
-    rate = dice.scale(4, 40) if dice.happens(0.6) else dice.scale(0.35, 100)
+    rate = dice.scale(*dice.pick(*[(4, 30)] * 4, (0.35, 4), (0.35, 100), (40, 100)))
     wanted = _MOST_RANGES if dice.happens(0.1) else _USUAL_RANGES
     seconds = min(max(wanted / (rate * anchors), 30), _MOST_RANGES / (rate * anchors), 1200)
     _set_rate(dice, keys, rate, seconds)
@@ -136,8 +142,22 @@ def _moving(dice: Dice, keys: dict[str, Any]) -> None:
     tag["turn"] = dice.scale(0.4, 2.5) * max(tag["speed"] / 1.5, 1)
     if tag["motion"] in ("walking", "drone"):
         tag["wobble"] = dice.scale(0.02, 0.25, chance=0.5) * min(tag["turn"], 1)
-    if dice.happens(0.4) and tag["motion"] != "still":
-        tag |= {"path": _laps(dice, np.array(keys["area"])).tolist(), "pause": 0}
+    area, agile = np.array(keys["area"]), tag["motion"] != "still" and rate > 8 and dice.happens(0.15)
+    if agile:
+        tag |= {"speed": dice.between(1, 2.5) * max(width / 8, 1) ** 0.5, "turn": dice.scale(0.3, 1)}
+    if dice.happens(0.7 if agile else 0.4) and tag["motion"] != "still":
+        tag |= {"path": _laps(dice, area).tolist(), "pause": 0}
+    if tag["motion"] == "drone" and dice.happens(0.5):
+        tag["path"] = _flight(dice, np.array(tag.get("path") or _laps(dice, area)), keys["ceiling"] or 12.0).tolist()
+
+
+def _flight(dice: Dice, lap: Array, ceiling: float) -> Array:
+    """Some laps at a height that waves, with a climb or a descent on the spot between them."""
+    laps, wave = [], dice.scale(0.05, 0.6, chance=0.6) * np.sin(np.linspace(0, 2 * np.pi * dice.pick(1, 2, 3), len(lap)))
+    for _ in range(dice.pick(2, 3, 4)):
+        height = dice.between(0.2, 0.9 * ceiling)
+        laps.append(np.column_stack([lap, np.clip(height + wave, 0.1, 0.95 * ceiling)]))
+    return np.concatenate([*laps, laps[0][:1]])
 
 
 def _laps(dice: Dice, area: Array) -> Array:

@@ -24,6 +24,14 @@ def copy_rows(target: Array, source: Array, rows: int, count: int) -> None:
             store(target, start, load(source, start, LANES))
 
 
+@lean(forceinline=False)
+def clear(vector: Array, matrix: Array) -> None:
+    for i in range(len(vector)):
+        vector[i] = 0.0
+        for j in range(len(vector)):
+            matrix[i, j] = 0.0
+
+
 @lean
 def multiply(weights: Array, matrix: Array, rows: int, count: int, result: Array) -> None:
     """result = weights[:rows] matrix[:rows]."""

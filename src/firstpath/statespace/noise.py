@@ -56,14 +56,13 @@ class Constants:
     skid: float = 1e-3  # rad^2 that they lose in a radian
     # The reported covariance
     widening: float = 1.1
+    hindsight: float = 1.5  # a further factor on a smoothed one
     floor: float = 0.04  # m; errors that mimic a shift of position show in no range
     height_floor: float = 0.3  # m
     unaveraged: float = 1.5
     unlike: float = 0.3
     x0: float = 1.0
     x1: float = 1.0
-    passes: float = 8
-    least: float = 1
 
 
 POLICY = np.dtype(

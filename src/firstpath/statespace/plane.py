@@ -18,6 +18,11 @@ PLANE = np.dtype([("normal", "f8", 3), ("level", "f8")])
 
 
 @lean
+def exists(plane: Record) -> bool:
+    return dot(vector(plane.normal), vector(plane.normal)) > 0.0
+
+
+@lean
 def height_over(plane: Record, position: Vector) -> float:
     """h."""
     return dot(vector(plane.normal), position) - plane.level

@@ -1,0 +1,1 @@
+"""One hypothesis's Kalman filter: predict, linearise, ask the noise policy, update."""
