@@ -235,19 +235,12 @@ def weigh_rivals(tag: Record, policy: Record, elapsed: float, body: Record | Non
             excess = misfit_cost(own, tag, policy) - usual
             evidence = renewed * min(max(excess, -JUMP_COST), JUMP_COST)
             if body is not None:  # headings and sensors differ in what they predict, more than in what they can fit
-                comparable = (
-                    own.surprise != 0.0 and leader.surprise != 0.0 and (tag.supported or own.kind == leader.kind)
-                )
-                surprise = (
-                    policy.x0
-                    * min(elapsed / 0.05, 1.0)
-                    * min(max(own.surprise - leader.surprise, -3.0), 3.0)
-                    * comparable
-                )
+                comparable = own.surprise * leader.surprise != 0.0 and (tag.supported or own.kind == leader.kind)
+                surprise = comparable * min(elapsed / 0.05, 1.0) * min(max(own.surprise - leader.surprise, -3.0), 3.0)
                 evidence = surprise + evidence * (own.kind == leader.kind == FREE)
                 if own.kind != leader.kind:
                     sign = 1.0 if own.kind == FREE else -1.0
-                    evidence, excess = evidence + sign * policy.x1 * min(elapsed, 1.0), excess + sign * _TRUSTED
+                    evidence, excess = evidence + sign * min(elapsed, 1.0), excess + sign * _TRUSTED
                     own.history = min(own.history, leader.history + _TRUSTED) if own.kind == FREE else own.history
             own.history += evidence - own.history * min(elapsed / _MEMORY, 1.0)
             own.cost = own.prior + own.history + excess

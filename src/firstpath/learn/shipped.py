@@ -16,16 +16,19 @@ from firstpath.learn.episodes import Episode
 from firstpath.learn.seeding import seeded
 from firstpath.models.file import read_model_file
 from firstpath.models.noise.policy import Policy, as_records
+from firstpath.statespace.noise import Constants
 
 RUNS, STEPS, BATCH = 6000, 4000, 32
 CHECKS = 20
 DECAY = 0.01
+# The LSTM's factors are bounded, so these start in the middle of what radios and vehicles need, not at the best for all.
+MIDDLE = Constants(white=0.1, drift=0.07, drift_length=2.0, climb=0.01, force=2e-3, skid=1e-3, height_floor=0.3)
 
 
 def train_policy(output: Path, runs: int, steps: int, seed: int) -> None:
     """Write the policy that does best on simulated runs that it was not trained on."""
     progress, best = output.with_suffix(".progress"), output.with_suffix(".best")
-    descent, least = Descent(Policy(weights=untrained(np.random.default_rng(seed))), steps, decay=DECAY), np.inf
+    descent, least = Descent(Policy(MIDDLE, untrained(np.random.default_rng(seed))), steps, decay=DECAY), np.inf
     if progress.exists() and (saved := torch.load(progress))["settings"] == [runs, steps, seed]:
         descent.restore(saved["descent"])
         least = saved["least"]

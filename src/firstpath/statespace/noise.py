@@ -31,38 +31,36 @@ class Constants:
 
     # Deviations of the calibration, before any range
     common: float = 0.2  # m
-    scale: float = 0.006
+    scale: float = 0.012
     offset: float = 0.04  # m, of each link
     reopening: float = 0.0025  # per s, at which misfits that lean one way add to the first two's variance
     offset_time: float = 200.0  # s
     # Each link's error
-    white: float = 0.1  # m
-    drift: float = 0.07  # m
+    white: float = 0.2  # m
+    drift: float = 0.035  # m
     drift_time: float = 2.0  # s over which it changes
-    drift_length: float = 2.0  # m travelled, likewise
+    drift_length: float = 4.0  # m travelled, likewise
     skew: float = 0.7  # variance added to the drift per square metre that it is long
     long_tail: float = 1.0  # variance added per square metre of a large positive innovation
-    short_tail: float = 0.1  # likewise, negative
-    jump: float = 0.4  # odds that such an excess lasts
+    short_tail: float = 0.2  # likewise, negative
+    jump: float = 0.2  # odds that such an excess lasts
     # Motion
     acceleration: float = 1.0  # m^2/s^3, its density in x and y
-    climb: float = 0.01  # likewise, in z
+    climb: float = 0.00031  # likewise, in z
     velocity_time: float = 8.0  # s over which velocity is forgotten
     adaptation: float = 0.35  # per s, at which the densities follow the corrections
     steady: float = 0.35  # squared correction over its expected value, at which they hold still
-    force: float = 2e-3  # m^2/s^3, the density of an IMU's noise in force
+    force: float = 0.00036  # m^2/s^3, the density of an IMU's noise in force
     rate: float = 2e-5  # rad^2/s, likewise in its rates
     slip: float = 1e-3  # m^2 that wheels lose in a metre
-    skid: float = 1e-3  # rad^2 that they lose in a radian
+    skid: float = 0.004  # rad^2 that they lose in a radian
     # The reported covariance
-    widening: float = 1.1
+    widening: float = 1.5
     hindsight: float = 1.5  # a further factor on a smoothed one
-    floor: float = 0.04  # m; errors that mimic a shift of position show in no range
-    height_floor: float = 0.3  # m
-    unaveraged: float = 1.5
+    floor: float = 0.047  # m; errors that mimic a shift of position show in no range
+    height_floor: float = 0.7  # m
+    unaveraged: float = 2.0
     unlike: float = 0.3
-    x0: float = 1.0
-    x1: float = 1.0
 
 
 POLICY = np.dtype(
