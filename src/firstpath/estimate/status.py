@@ -163,7 +163,7 @@ def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: i
     fix.anchors, fix.status, mark.round = tag.fresh_links, LOST, number
     for i in range(tag.fresh_count if covariance[0] + covariance[3] > reach**2 else 0):
         reach = max(reach, 0.5 * tag.links[tag.fresh[i] // 2].range)
-    if not (tag.located and covariance[0] + covariance[3] < reach**2):
+    if not (tag.located and 0.0 < covariance[0] + covariance[3] < reach**2 and covariance[5] >= 0.0):
         set_lost(fix)
     else:
         agreeing, consistent = test(own, tag)

@@ -22,7 +22,7 @@ RUNS, STEPS, BATCH = 6000, 4000, 32
 CHECKS = 20
 DECAY = 0.01
 # The LSTM's factors are bounded, so these start in the middle of what radios and vehicles need, not at the best for all.
-MIDDLE = Constants(white=0.1, drift=0.07, drift_length=2.0, climb=0.01, force=2e-3, skid=1e-3, height_floor=0.3)
+MIDDLE = Constants(white=0.1, drift=0.07, drift_length=2.0, force=2e-3, skid=1e-3, height_floor=0.3)
 
 
 def train_policy(output: Path, runs: int, steps: int, seed: int) -> None:

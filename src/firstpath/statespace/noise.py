@@ -46,7 +46,7 @@ class Constants:
     jump: float = 0.2  # odds that such an excess lasts
     # Motion
     acceleration: float = 1.0  # m^2/s^3, its density in x and y
-    climb: float = 0.00031  # likewise, in z
+    climb: float = 0.01  # likewise, in z. The fit cannot tell; the largest factor makes this a drone's sharpest climb
     velocity_time: float = 8.0  # s over which velocity is forgotten
     adaptation: float = 0.35  # per s, at which the densities follow the corrections
     steady: float = 0.35  # squared correction over its expected value, at which they hold still
@@ -144,7 +144,8 @@ def adapt_motion(policy: Record, elapsed: float, pushes: Record, lately: Record,
     level = (lately.sum[0] ** 2 + lately.sum[1] ** 2) / (lately.variance[0] + lately.variance[1] + 1e-12)
     upright = lately.sum[2] ** 2 / (lately.variance[2] + 1e-12)
     factors[ALONG] = factors[ACROSS] = _nudged(factors[ALONG], rate * (min(level, _MOST_SQUARE) - policy.steady))
-    factors[VERTICAL] = _nudged(factors[VERTICAL], rate * (min(upright, _MOST_SQUARE) - policy.steady))
+    # Any tag may start to climb, and a height held fast would make the smoother spread that over the past.
+    factors[VERTICAL] = max(_nudged(factors[VERTICAL], rate * (min(upright, _MOST_SQUARE) - policy.steady)), 1.0)
 
 
 # Corrections to velocity: their sum in m/s, and the variance that it should have.
