@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from firstpath.core.errors import FirstpathError as FirstpathError
+    from firstpath.core.types import ErrorMixture as ErrorMixture
     from firstpath.core.types import Fixes as Fixes
+    from firstpath.core.types import Imu as Imu
+    from firstpath.core.types import Odometry as Odometry
     from firstpath.core.types import Ranges as Ranges
     from firstpath.core.types import Site as Site
     from firstpath.core.types import Status as Status
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that the command line starts without NumPy.
 _MODULES = {
     "core.errors": ("FirstpathError",),
-    "core.types": ("Fixes", "Ranges", "Site", "Status"),
+    "core.types": ("ErrorMixture", "Fixes", "Imu", "Odometry", "Ranges", "Site", "Status"),
     "formats.read": (
         "read_anchors",
         "read_bodies",

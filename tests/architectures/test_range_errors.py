@@ -8,8 +8,8 @@ from firstpath.evaluate.metrics import evaluate
 from firstpath.formats.read import read_fixes
 from firstpath.formats.write import write_ranges, write_truth
 from firstpath.learn.data import load_runs
-from firstpath.models.noise.cir import TAPS, taps_from_first_path
 from firstpath.models.load import load_model
+from firstpath.models.noise.cir import TAPS, taps_from_first_path
 from firstpath.papers.architectures.recipes import RANGE_RECIPES
 from firstpath.papers.architectures.train import train_architecture
 from firstpath.pipeline.locate import locate

@@ -9,7 +9,6 @@ from scipy.optimize import minimize
 
 from firstpath.calibrate.bias import USUAL_SLOPE, parameters_at
 from firstpath.calibrate.bundle import adjust
-from firstpath.statespace.errors import LONG_TAIL, SHORT_TAIL
 from firstpath.calibrate.positions import restart
 from firstpath.calibrate.spots import gather_spots
 from firstpath.core.errors import FirstpathError
@@ -17,6 +16,7 @@ from firstpath.core.types import Ranges, Site
 from firstpath.deploy.survey import survey
 from firstpath.formats.read import read_anchors, read_ranges
 from firstpath.formats.write import write_ranges
+from firstpath.statespace.errors import LONG_TAIL, SHORT_TAIL
 
 TRUE = np.array([[0, 0, 2.6], [9, 0.3, 2.2], [9.4, 7, 2.8], [4, 7.5, 2.0], [-0.5, 6.6, 2.5], [4.5, -0.4, 2.9]])
 SITE = Site(tuple("ABCDEF"), TRUE)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from walks import HALL, HEIGHT, assert_same, crowd, laps, measure, misses, plus, save, site_at, walk
 
 from firstpath import FirstpathError, Fixes, Site, Status, Tracker, locate
-from firstpath.estimate import engine
+from firstpath.estimate import engine, worker
 from firstpath.estimate.solvers import SOLVERS
 from firstpath.evaluate.metrics import evaluate
 from firstpath.simulate.run import simulate
@@ -109,7 +109,7 @@ def test_blocks_do_not_change_the_fixes(office, monkeypatch, how):
     assert_same(locate(office.ranges, office.site, height=HEIGHT, **how).fixes, whole, 1e-3)
 
 
-@pytest.mark.parametrize(("module", "name", "size"), [(locating, "BLOCK_ROWS", 3000), (engine, "WINDOW_ROUNDS", 800)])
+@pytest.mark.parametrize(("module", "name", "size"), [(locating, "BLOCK_ROWS", 3000), (worker, "WINDOW_SECONDS", 80.0)])
 def test_smoothing_windows_leave_no_seams(monkeypatch, module, name, size):
     ranges, _ = walk(300)
     whole = locate(ranges, HALL, height=HEIGHT).fixes

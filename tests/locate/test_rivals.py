@@ -16,7 +16,12 @@ BOTH_POLICIES = pytest.mark.parametrize("model", ["prior", "shipped"])
 
 def circuit(seconds=60, site=ROOM, **options):
     time = np.arange(10 * seconds) / 10
-    return measure(time, np.column_stack([5 + 3.5 * np.cos(time / 3), 4 + 2.5 * np.sin(time / 3), 0 * time + HEIGHT]), site, **options)
+    return measure(
+        time,
+        np.column_stack([5 + 3.5 * np.cos(time / 3), 4 + 2.5 * np.sin(time / 3), 0 * time + HEIGHT]),
+        site,
+        **options,
+    )
 
 
 def along(points, speed=1.0):
@@ -121,7 +126,8 @@ def test_smoothing_a_drone_that_hovers_and_then_climbs_is_no_worse(model, seed):
     path = np.column_stack([5 + 2 * np.cos(time / 4), 4 + 2 * np.sin(time / 4), 1 + np.clip(time - 60, 0, 8)])
     ranges, _ = measure(time, path, site, seed=seed)
     causal, smoothed = (
-        np.abs(locate(ranges, site, side="above", causal=way, model=model).fixes.position - path) for way in (True, False)
+        np.abs(locate(ranges, site, side="above", causal=way, model=model).fixes.position - path)
+        for way in (True, False)
     )
     assert smoothed[:600, 2].mean() < max(causal[:600, 2].mean(), 0.15)
     assert smoothed.mean() < causal.mean()
@@ -156,7 +162,9 @@ def test_ranges_too_short_to_reach_a_still_tag_are_not_ok(model):
 def test_a_scale_error_is_found(causal, model):
     site = replace(ROOM, positions=ROOM.positions * (6, 6, 1))
     time = np.arange(3000) / 10
-    ranges, truth = measure(time, np.column_stack([30 + 25 * np.cos(time / 20), 24 + 18 * np.sin(time / 13), 0 * time + HEIGHT]), site)
+    ranges, truth = measure(
+        time, np.column_stack([30 + 25 * np.cos(time / 20), 24 + 18 * np.sin(time / 13), 0 * time + HEIGHT]), site
+    )
     fixes = locate(replace(ranges, range=1.07 * ranges.range), site, height=HEIGHT, causal=causal, model=model).fixes
     assert misses(fixes, truth)[1500:].mean() < 0.15
     assert np.mean((fixes.status == Status.OK) & (misses(fixes, truth) > 1)) < 0.01

@@ -1,4 +1,4 @@
-"""The link network, and when the default uses it."""
+"""The link network, which reads CIRs for the tracker and gives `correct` its errors."""
 
 from dataclasses import replace
 from importlib.resources import files
@@ -14,8 +14,8 @@ from scipy import stats
 from firstpath import correct, load_model
 from firstpath.core.types import ErrorMixture
 from firstpath.learn.link import LinkLstm, window_inputs
-from firstpath.learn.shipped import simulate_sites, train_network
-from firstpath.models.default import ByColumns
+from firstpath.learn.shipped_link import simulate_sites, train_network
+from firstpath.models.noise.columns import ByColumns
 from firstpath.models.noise.link import SHIPPED, shipped_network
 from firstpath.models.noise.prior import Prior
 from firstpath.simulate.run import simulate
@@ -37,8 +37,8 @@ def without(ranges, *names):
     return replace(ranges, **dict.fromkeys(names))
 
 
-def test_the_shipped_file_is_small():
-    assert len((files("firstpath.models") / SHIPPED).read_bytes()) < 2 * 2**20
+def test_the_shipped_files_are_small():
+    assert sum(len((files("firstpath.models.noise") / name).read_bytes()) for name in (SHIPPED, "policy.model")) < 2**21
 
 
 @pytest.mark.parametrize("missing", [(), ("cir",), DIAGNOSTICS])
@@ -89,7 +89,7 @@ def test_any_rate_and_any_holes_give_a_valid_mixture(office, seed):
     assert np.all(np.isfinite(errors.means) & (errors.deviations > 0))
 
 
-def test_the_default_follows_each_rows_columns(office):
+def test_the_link_network_takes_only_the_rows_that_have_its_columns(office):
     bare = without(office, *DIAGNOSTICS)
     assert np.array_equal(predict(ByColumns(), bare), predict(Prior(), bare))
     partly = replace(bare, fp_power=np.where(office.anchor == 0, office.fp_power, np.nan))

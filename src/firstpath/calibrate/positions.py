@@ -60,10 +60,8 @@ def _spot_equations(
     if errors == GAUSSIAN_TDOA:
         offset = weighted_residual / weights
         cost -= 0.5 * offset * weighted_residual
-        information, gradient = (
-            plus_outer(information, -1 / weights, weighted_row),
-            plus(gradient, -offset, weighted_row),
-        )
+        information = plus_outer(information, -1 / weights, weighted_row)
+        gradient = plus(gradient, -offset, weighted_row)
     return cost, information, gradient
 
 

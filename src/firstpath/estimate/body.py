@@ -12,7 +12,7 @@ from firstpath.core.algebra import Record, cross, dot, lean, scaled, vector
 from firstpath.core.types import Array
 from firstpath.estimate.filter.predict import coast_freely, finish_motion
 from firstpath.estimate.filter.steps import move, next_motion, update
-from firstpath.estimate.hypotheses import branch
+from firstpath.estimate.hypotheses import branch, radios_own
 from firstpath.estimate.samples import is_heard, is_ready, sum_samples
 from firstpath.estimate.state import state_count, velocity_of
 from firstpath.statespace import kalman, sensors
@@ -64,11 +64,9 @@ def predict(own: Record, tag: Record, policy: Record, tape: Record, elapsed: flo
         noise = policy.force * factors[ALONG], policy.force * factors[VERTICAL], policy.rate * factors[RATE_NOISE]
         rotation = sensors.by_imu(motion, own.mean, rotation, tag.sensors[0].sums, own.up, 2 + spatial, noise)
     else:
-        along, across, upward = (
-            policy.slip * factors[ALONG],
-            policy.slip * factors[ACROSS],
-            policy.slip * factors[VERTICAL],
-        )
+        along = policy.slip * factors[ALONG]
+        across = policy.slip * factors[ACROSS]
+        upward = policy.slip * factors[VERTICAL]
         noises = along, across, upward * spatial, policy.skid * factors[RATE_NOISE]
         rotation = sensors.by_wheels(motion, own.mean, rotation, tag.sensors[1].sums, own.up, noises)
     if own.kind != FREE and tag.sensors[own.kind - 1].missed:  # it may have turned by anything meanwhile
@@ -137,11 +135,7 @@ def _try_headings(tag: Record, tape: Record, parent: int, kind: int) -> None:
 @lean(forceinline=False)
 def manage(tag: Record, tape: Record) -> None:
     """Start, end and renew a body's hypotheses, after a round."""
-    radio, driven, antennas = -1, 0, False
-    for index in range(len(tag.hypotheses)):
-        own = tag.hypotheses[index]
-        if own.alive and own.kind == FREE and (radio < 0 or own.cost < tag.hypotheses[radio].cost):
-            radio = index
+    radio, driven, antennas = radios_own(tag), 0, False
     for index in range(len(tag.hypotheses)):
         own = tag.hypotheses[index]
         if own.alive and own.kind != FREE:
@@ -156,18 +150,12 @@ def manage(tag: Record, tape: Record) -> None:
     leader = tag.hypotheses[tag.leader]
     if driven:
         tag.tried = tag.time
-        if (
-            tag.time - tag.hypotheses[radio].born > _RENEW_EVERY
-            and leader.kind != FREE
-            and tag.supported
-            and driven == 1
-        ):
-            if tag.hypotheses[radio].history > leader.history:
-                tag.hypotheses[radio] = leader
-                deviation = math.sqrt(leader.covariance[ATTITUDE + 2, ATTITUDE + 2])
-                _convert(tag.hypotheses[radio], tag, tape, FREE, rotation_at(leader.rotation), deviation)
-                tag.hypotheses[radio].history += 3.0
-                tag.retry = 0.0
+        own, alone = tag.hypotheses[radio], leader.kind != FREE and tag.supported and driven == 1
+        if alone and tag.time - own.born > _RENEW_EVERY and own.history > leader.history:
+            tag.hypotheses[radio] = leader
+            deviation = math.sqrt(leader.covariance[ATTITUDE + 2, ATTITUDE + 2])
+            _convert(own, tag, tape, FREE, rotation_at(leader.rotation), deviation)
+            own.history, tag.retry = own.history + 3.0, 0.0
         return
     ready = is_ready(tag.sensors[0], tag.time), is_ready(tag.sensors[1], tag.time)
     if (ready[0] or ready[1]) and tag.time - tag.tried >= tag.retry and tag.supported:

@@ -39,11 +39,9 @@ def _equations(problem: tuple[Tables, Array, float], position: Vector) -> tuple[
     weights, residuals, directions = 0.0, 0.0, (0.0, 0.0, 0.0)  # sums over a group
     for i, row in enumerate(rows):
         distance, direction = sight(position, given.anchors[given.anchor[row]])
-        residual, weight, reference = (
-            given.measured[row] - given.error[row] - distance,
-            1.0 / given.variance[row],
-            given.reference[row],
-        )
+        residual = given.measured[row] - given.error[row] - distance
+        weight = 1.0 / given.variance[row]
+        reference = given.reference[row]
         if reference >= 0:
             distance, other = sight(position, given.anchors[reference])
             residual, direction = residual + distance, plus(direction, -1.0, other)
@@ -51,11 +49,9 @@ def _equations(problem: tuple[Tables, Array, float], position: Vector) -> tuple[
         cost, downhill = cost + weight * residual**2, plus(downhill, weight * residual, direction)
         information = plus_outer(information, weight, direction)
         if reference >= 0:
-            weights, residuals, directions = (
-                weights + weight,
-                residuals + weight * residual,
-                plus(directions, weight, direction),
-            )
+            weights = weights + weight
+            residuals = residuals + weight * residual
+            directions = plus(directions, weight, direction)
             following = rows[min(i + 1, len(rows) - 1)]
             if following == row or given.reference[following] != reference or given.time[following] != given.time[row]:
                 share = -1.0 / (weights + weight)

@@ -39,7 +39,7 @@ class Estimate:
 def _columns(ranges: Ranges) -> Columns:
     codes = [_NO_CODES if column is None else column for column in (ranges.reference, ranges.antenna)]
     optional = (ranges.predicted_error, ranges.error_sd, ranges.rx_power, ranges.fp_power)
-    numbers = [_NO_NUMBERS if column is None else np.require(column, np.float64, "CW") for column in optional]
+    numbers = [_NO_NUMBERS if column is None else np.require(column, np.float64, ("C", "W")) for column in optional]
     return Columns(ranges.anchor, ranges.range, *codes, *numbers)
 
 
@@ -66,10 +66,8 @@ class Engine:
         surroundings = Surroundings(
             layout.storeys, layout.sides, self.mounts, float(next(iter(layout.floors.values()), 0.0))
         )
-        fixes, verdicts = (
-            np.empty(len(rounds.time), FIX if self._blocks is TAG else BODY_FIX),
-            np.empty(len(ranges), np.uint8),
-        )
+        fixes = np.empty(len(rounds.time), FIX if self._blocks is TAG else BODY_FIX)
+        verdicts = np.empty(len(ranges), np.uint8)
         if len(self.policy_of) < len(ranges.tags):
             self.policy_of = np.zeros(len(ranges.tags), np.uint8)
         policies = self.policies, self.policy_of

@@ -83,10 +83,8 @@ def _pose(own: Record, tag: Record, problem: Record, z: float) -> None:
                     1.0 + own.mean[SCALE]
                 )
                 noise, slab = _noise(tag, tag.fresh[i], z)
-                one.noise, problem.slabs = (
-                    math.hypot(noise, 0.5 * SPEED * (tag.time - heard.time)),
-                    problem.slabs + slab,
-                )
+                one.noise = math.hypot(noise, 0.5 * SPEED * (tag.time - heard.time))
+                problem.slabs = problem.slabs + slab
     problem.hint[0], problem.hint[1], problem.hint[2] = own.mean[POSITION], own.mean[POSITION + 1], z
     problem.height, problem.offset_variance = z + 0.0 * tag.height, own.covariance[COMMON, COMMON] + 1e-4
 
@@ -189,7 +187,7 @@ def mirror(tag: Record, tape: Record, leaving: bool) -> None:
 
 @lean(forceinline=False)
 def fit_plane(tag: Record, side: Record, tape: Record) -> None:
-    """Take the site's plane if tags keep to one side of it, or else that of the anchors heard lately if they are flat."""
+    """Take the site's plane if tags keep to one side of it, or else that of the anchors heard lately, if flat."""
     if tag.time - tag.planed < _PLANE_EVERY:
         return
     tag.planed, normal, level = tag.time, vector(side.normal), side.level
@@ -223,6 +221,17 @@ def _are_alike(own: Record, better: Record, body: Record | None) -> bool:
     return _is_at(better, position_of(own.mean), 0.5 * APART)
 
 
+@lean
+def radios_own(tag: Record) -> int:
+    """The index of a body's best hypothesis that uses no sensor."""
+    best = -1
+    for index in range(len(tag.hypotheses)):
+        own = tag.hypotheses[index]
+        if own.alive and own.kind == FREE and (best < 0 or own.cost < tag.hypotheses[best].cost):
+            best = index
+    return best
+
+
 @lean(forceinline=False)
 def weigh_rivals(tag: Record, policy: Record, elapsed: float, body: Record | None) -> None:
     """Set the costs and the leader, and end rivals that have lost or that have come to say the same as a better one."""
@@ -248,9 +257,8 @@ def weigh_rivals(tag: Record, policy: Record, elapsed: float, body: Record | Non
         own = tag.hypotheses[index]  # one round that fits elsewhere may be a glitch
         if own.alive and own.cost < tag.hypotheses[best].cost and (started or own.born < tag.time):
             best = index
-        if body is not None:
-            if own.alive and own.kind == FREE and (spared < 0 or own.cost < tag.hypotheses[spared].cost):
-                spared = index
+    if body is not None:
+        spared = radios_own(tag)
     tag.leader, tag.rivals, leader = best, 0, tag.hypotheses[best]
     for index in range(len(tag.hypotheses)):
         own = tag.hypotheses[index]

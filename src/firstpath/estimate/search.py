@@ -86,14 +86,10 @@ def equations(problem: Record, position: Vector) -> tuple[float, Vector, Symmetr
         noise = one.noise + problem.blur
         cost += error_cost(residual, noise, one.paired != 0)
         precision, direction = error_precision(residual, noise, one.paired != 0), free_part(direction, problem.height)
-        downhill, information = (
-            plus(downhill, precision * residual, direction),
-            plus_outer(information, precision, direction),
-        )
-        coupling, offset_information = (
-            plus(coupling, shared * precision, direction),
-            offset_information + shared * precision,
-        )
+        downhill = plus(downhill, precision * residual, direction)
+        information = plus_outer(information, precision, direction)
+        coupling = plus(coupling, shared * precision, direction)
+        offset_information = offset_information + shared * precision
         offset_downhill += shared * precision * residual
     step = offset_downhill / offset_information
     problem.offset += step

@@ -25,7 +25,7 @@ _SETTLED = 0.003  # m RMS, by which linearising again would still change the pre
 
 @lean(forceinline=False)
 def trace(tape: Record, last: int) -> int:
-    """List a step and all before it in tape.past, latest first. Returns the index of the hypothesis that they began as."""
+    """List a step and all before it in tape.past, latest first. Returns the hypothesis that they began as."""
     tape.past_count = 0
     while last >= 0:
         tape.past[tape.past_count], last = last, tape.steps[last].previous
@@ -87,7 +87,9 @@ def _reduce(mark: Record, first: int, size: int, news: Record, scratch: Array) -
     for i in range(size):
         for j in range(i, size):
             mark.covariance[first + i, first + j] -= scratch[1 + i, j]
-        mark.covariance[first + i, first + i] = max(mark.covariance[first + i, first + i], 1e-12 * (i < 2 or mark.spatial))
+        mark.covariance[first + i, first + i] = max(
+            mark.covariance[first + i, first + i], 1e-12 * (i < 2 or mark.spatial)
+        )
 
 
 @lean
@@ -139,7 +141,8 @@ def _walk_back(tape: Record, full: bool, settled: bool, body: Record | None) -> 
             if body is not None:
                 headed = mark.headed and (headed or mark.yaw_rivalry < 1e-3)
             if not full:
-                apart, normal = plus(_smoothed_vector(mark, POSITION, news), -1.0, vector(mark.guide)), vector(mark.plane.normal)
+                apart = plus(_smoothed_vector(mark, POSITION, news), -1.0, vector(mark.guide))
+                normal = vector(mark.plane.normal)
                 apart = plus(apart, -dot(apart, normal), normal)
                 put_vector(mark.smoothed, plus(vector(mark.guide), 1.0, apart))
                 moved = dot(apart, apart)
@@ -182,7 +185,9 @@ def _replay(tape: Record, start: Record, body: Record | None) -> None:
 
 
 @compiled(_nrt=False)
-def smooth(tapes: Array, last: int, settled: bool, before: Array, until: int, fixes: Array, body: Record | None) -> None:
+def smooth(
+    tapes: Array, last: int, settled: bool, before: Array, until: int, fixes: Array, body: Record | None
+) -> None:
     """Write the fixes of the rounds up to `until` on the past of step `last`.
 
     before[0] is the tag as the tape began. `settled` says that no rival outlived the tape.

@@ -245,9 +245,7 @@ def solve_rounds(method: int, given: Tables, fixes: Array) -> None:
             row = given.members[given.bounds[r] + i]
             for axis in range(3):
                 table[i, axis] = given.anchors[given.anchor[row], axis]
-            table[i, RANGE], table[i, ERROR], table[i, VARIANCE] = (
-                given.measured[row],
-                given.error[row],
-                given.variance[row],
-            )
+            table[i, RANGE] = given.measured[row]
+            table[i, ERROR] = given.error[row]
+            table[i, VARIANCE] = given.variance[row]
         _solve(method, table[:count], height, given.sides[int(math.isnan(height))], fixes[r])

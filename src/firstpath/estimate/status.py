@@ -93,10 +93,8 @@ def _rivalry(own: Record, tag: Record) -> tuple[Symmetric, bool]:
         for index in range(len(tag.hypotheses)):
             other = tag.hypotheses[index]
             if other.alive:
-                weight, apart = (
-                    math.exp(min(own.cost - other.cost, 50.0)) / total,
-                    plus(position_of(other.mean), -1.0, position),
-                )
+                weight = math.exp(min(own.cost - other.cost, 50.0)) / total
+                apart = plus(position_of(other.mean), -1.0, position)
                 spread = plus_outer(spread, weight, apart)
                 chance += weight * (dot(apart, apart) > (0.5 * APART) ** 2)
     # Which side of a level plane tags are on is a good guess, but not which side of a wall.
@@ -130,10 +128,8 @@ def _mark_body(own: Record, tag: Record, mark: Record) -> None:
     for index in range(len(tag.hypotheses)):
         other = tag.hypotheses[index]
         if other.alive and other.kind == own.kind:
-            weight, turn = (
-                math.exp(min(own.cost - other.cost, 50.0)),
-                yaw_of(rotation_at(other.rotation)) - yaw_of(rotation),
-            )
+            weight = math.exp(min(own.cost - other.cost, 50.0))
+            turn = yaw_of(rotation_at(other.rotation)) - yaw_of(rotation)
             total, squares = total + weight, squares + weight * wrapped(turn) ** 2
     mark.headed = tag.located and own.headed
     mark.yaw_rivalry = squares / total if mark.headed else _ANY_HEADING**2

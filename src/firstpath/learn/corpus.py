@@ -20,7 +20,8 @@ TRAINING, VALIDATION = range(2)  # random streams
 _LEAST_ROWS = 20
 _THREADS = ThreadPoolExecutor(count_cores())  # the filter releases the GIL
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Score(NamedTuple):
@@ -35,7 +36,9 @@ def _episode(seed: int, stream: int, index: int) -> Episode:
     ranges = run.simulation.ranges
     if ranges.cir is not None and len(ranges):  # as the tracker has them, or as `correct` writes them
         errors = shipped_network().start(None).predict(ranges)
-        error, spread = (errors.core(), errors.typical_deviation()) if rng.random() < 0.6 else (errors.median(), errors.deviation())
+        error, spread = (
+            (errors.core(), errors.typical_deviation()) if rng.random() < 0.6 else (errors.median(), errors.deviation())
+        )
         ranges = replace(ranges, predicted_error=error.astype(float), error_sd=spread.astype(float))
     ranges = replace(ranges, cir=None, first_path=None, preamble_count=None, true_range=None, nlos=None)
     return Episode.from_run(replace(run, simulation=replace(run.simulation, ranges=ranges)))
@@ -66,4 +69,6 @@ def calibrated(policy: Policy, episodes: Sequence[Episode]) -> Policy:
     policy = wider(brentq(lambda size: score(wider(size), episodes).coverage - 0.95, 0.3, 4, xtol=0.01))
     sizes = [2 ** (step / 2) for step in range(-3, 7)]
     tried = (policy.scaled({"hindsight": size}) for size in sizes)
-    return next((one for one in tried if score(one, episodes, True).coverage >= 0.95), policy.scaled({"hindsight": sizes[-1]}))
+    return next(
+        (one for one in tried if score(one, episodes, True).coverage >= 0.95), policy.scaled({"hindsight": sizes[-1]})
+    )

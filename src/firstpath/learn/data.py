@@ -112,7 +112,7 @@ def _label(
 ) -> tuple[Ranges, Array, Alignment | None]:
     """Each range's true position and value, and what had to be done to the truth for those.
 
-    An untrained track has biases of its own, which an alignment would take up. So the ranges judge whether one is needed.
+    An alignment would take up the untrained track's own biases. So the ranges judge whether one is needed.
     """
     located = np.repeat(fixes.position, np.diff(round_bounds(ranges)), axis=0)
     given = np.isfinite(tag_heights(height, ranges.tags))[ranges.tag]

@@ -2,7 +2,6 @@
 
 import threading
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Self
 
 import numpy as np

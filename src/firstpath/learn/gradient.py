@@ -1,8 +1,8 @@
 """Backpropagation through the compiled filter, along its tape.
 
 The filter that ships is the one that is trained, with its searches and hypotheses, and gradients reach back over a
-whole run. Each step's equation is differentiated in reverse; the Jacobian rows count as constants. A bar over a
-name, as in the equations here, is the loss's derivative by it.
+whole run. Each step's equation is differentiated in reverse; the Jacobian rows and the misfits count as
+constants. A bar over a name, as in the equations here, is the loss's derivative by it.
 """
 
 import math
@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from firstpath.core.algebra import Record, compiled, lean, vector
+from firstpath.core.algebra import Record, compiled, lean, plus, vector
 from firstpath.core.types import Array
 from firstpath.estimate.smooth import add_symmetric, trace, undo_move
 from firstpath.estimate.state import record_type
@@ -30,7 +30,8 @@ from firstpath.statespace.layout import (
     Blocks,
 )
 from firstpath.statespace.lstm import FACTORS, FEATURES, GATES, INPUTS, MEMORY, PASSED, REACH, UNITS, WEIGHTS
-from firstpath.statespace.motion import track_direction, turn_input
+from firstpath.statespace.measurement import DIFFERENCE
+from firstpath.statespace.motion import MOST_TURN, track_direction, turn_input
 
 PRIORS = ("common", "scale", "offset")  # the constants that are trained too
 _NUDGE = 1e-6  # for the finite differences of `noise.weigh`
@@ -54,10 +55,12 @@ def adjoint_type(blocks: Blocks) -> np.dtype:
             ("link_factors", "f8", FACTORS),
             ("message", "f4", PASSED),
             ("pushes", "f8", 3),
+            ("push_variances", "f8", 3),
             ("priors", "f8", 3),  # by the logarithm of each of PRIORS
             ("variance", "f8"),  # R of the last update
             ("shift", "f8"),
             ("reference", "f8"),  # the variance of its reference's noise
+            ("shared", "f8"),  # the shift of that reference, which all its differences have
         ]
     )
 
@@ -108,8 +111,10 @@ def _update(row: Record, count: int, bar: Record, scratch: Array) -> None:
     along = kalman.inner(bar.mean, row.gain, count)
     for axis in range(3):
         along += bar.pushes[axis] * row.gain[VELOCITY + axis]
+        scratch[VELOCITY + axis] -= bar.push_variances[axis] * row.gain[VELOCITY + axis]
     bar.variance = (kalman.inner(scratch, row.gain, count) - row.innovation * along) * row.precision**2
     bar.shift = -along * row.precision
+    bar.shared -= bar.shift * (row.kind == DIFFERENCE)
     kalman.add_scaled(scratch, -row.precision - 1.0, scratch, count)
     kalman.add_scaled(scratch, 0.5 * row.innovation * row.precision, bar.mean, count)
     for axis in range(3):
@@ -134,7 +139,8 @@ def _link(step: Record, thought: Record, row: Record, first_link: int, policy: R
     kept = 2.0 * kalman.inner(bar.covariance[drift], thought.before, count)
     kept += bar.mean[drift] * seen.drift + 2.0 * (step.kept - 1.0) * added * thought.before[drift]
     kalman.fade(bar.mean, bar.covariance, count, drift, step.kept, 0.0)
-    bars = (kept, added, bar.reference, -bar.shift) if thought.role < 0 else (kept, added, bar.variance, bar.shift)
+    bars = (kept, added, bar.reference, bar.shared) if thought.role < 0 else (kept, added, bar.variance, bar.shift)
+    bar.shared *= thought.role >= 0
     base = _weighed(policy, seen, bars)
     for k in range(len(seen.factors)):
         seen.factors[k] *= 1.0 + _NUDGE
@@ -175,6 +181,12 @@ def _link(step: Record, thought: Record, row: Record, first_link: int, policy: R
         _add_outer(bar.covariance, row, predicted)
 
 
+@lean
+def _raw(now: Record, feature: int) -> float:
+    """A feature as it was before the cell squashed it."""
+    return now.inputs[feature] / (1.0 - abs(now.inputs[feature]) + 1e-7)
+
+
 @lean(forceinline=False)
 def _think(thought: Record, policy: Record, bar: Record) -> None:
     """Back through the tag's cell and `features.describe_tag`."""
@@ -189,6 +201,15 @@ def _think(thought: Record, policy: Record, bar: Record) -> None:
     size = level * read[features.PUSH_SIZE] / (math.hypot(push[0], push[1]) + 1e-12)
     bar.pushes[0], bar.pushes[1] = x * along - y * across + size * push[0], y * along + x * across + size * push[1]
     bar.pushes[2] = math.copysign(thought.scales[1], push[2]) * read[features.PUSH_UP]
+    now, by_level = thought.activations, 0.0
+    for feature in (features.PUSH_ALONG, features.PUSH_ACROSS, features.PUSH_SIZE):
+        by_level += read[feature] * _raw(now, feature)
+    by_level -= read[features.PUSH_DEVIATION] * _raw(now, features.PUSH_DEVIATION)
+    bar.push_variances[0] = bar.push_variances[1] = -(level**2) * by_level
+    bar.push_variances[2] = -2.0 * thought.scales[1] ** 2 * read[features.PUSH_UP] * _raw(now, features.PUSH_UP)
+    for feature, first, axes, unit in features.DEVIATIONS:
+        for state in range(first, first + axes):
+            bar.covariance[state, state] += read[feature] / (2.0 * unit**2 * (_raw(now, feature) + 1e-3))
     speed = read[features.SPEED] / features.SLOW + read[features.FAST_SPEED] / features.FAST
     for axis in range(2):
         bar.mean[VELOCITY + axis] += speed * velocity[axis] / (math.hypot(velocity[0], velocity[1]) + 1e-12)
@@ -237,6 +258,17 @@ def _process_noise(motion: Record, mark: Record, count: int, bar: Record, scratc
 
 
 @lean
+def _turning(motion: Record, bar: Record) -> tuple[float, float]:
+    """Back through `motion.turn`, whose u is linear in the velocity before the step."""
+    if motion.driven or motion.elapsed <= 0.0:
+        return 0.0, 0.0
+    seconds = motion.elapsed / (1.0 + motion.elapsed)
+    rate = MOST_TURN * seconds * motion.turning
+    x, y, _ = plus(vector(bar.mean[VELOCITY:]), 0.5 * seconds, vector(bar.mean[POSITION:]))
+    return rate * y, -rate * x
+
+
+@lean
 def _mark(mark: Record, slope: Array, bar: Record) -> None:
     """Back through `status.report`."""
     x, y, z = POSITION, POSITION + 1, POSITION + 2
@@ -258,6 +290,7 @@ def _mark(mark: Record, slope: Array, bar: Record) -> None:
 @lean
 def _forget_policy(bar: Record) -> None:
     bar.memory.hidden[:], bar.memory.cell[:], bar.factors[:], bar.message[:], bar.pushes[:] = 0.0, 0.0, 0.0, 0.0, 0.0
+    bar.push_variances[:], bar.shared = 0.0, 0.0
 
 
 @compiled
@@ -298,4 +331,7 @@ def backpropagate(tapes: Array, lasts: Array, policies: Array, fixes: Array, slo
                     _process_noise(motion, tape.marks[step.thought], step.count, bar, tape.scratch)
                 elif motion.elapsed < 0.0:
                     _forget_policy(bar)
+                turning = _turning(motion, bar)
                 undo_move(tape, step, bar, True)
+                bar.mean[VELOCITY] += turning[0]
+                bar.mean[VELOCITY + 1] += turning[1]

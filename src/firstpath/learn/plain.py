@@ -38,7 +38,9 @@ def main() -> None:
     given = parser.parse_args()
     episodes, policy = simulate_episodes(given.runs, given.seed, TRAINING), Policy()
     tags, bodies = ([episode for episode in episodes if (episode.mounts is None) == own] for own in (True, False))
-    policy = search(policy, [name for name in asdict(policy.constants) if name not in (*SENSORS, "hindsight", "climb")], tags)
+    policy = search(
+        policy, [name for name in asdict(policy.constants) if name not in (*SENSORS, "hindsight", "climb")], tags
+    )
     policy = calibrated(search(policy, SENSORS, bodies), tags)
     print(score(policy, tags))
     for name, value in asdict(policy.constants).items():

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
-from firstpath.models.load import Model
+from firstpath.models.noise.cir import CirNetwork
+from firstpath.models.position.network import PositionNetwork
+from firstpath.models.site.model import SiteModel
 
 
 @dataclass(frozen=True)
 class Trained:
-    model: Model
+    model: SiteModel | PositionNetwork | CirNetwork
     measure: str  # what `before` and `after` are, such as "mean position error on held-out stretches of time"
     before: float  # m, with the default model
     after: float  # m

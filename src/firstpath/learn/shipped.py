@@ -21,7 +21,7 @@ from firstpath.statespace.noise import Constants
 RUNS, STEPS, BATCH = 6000, 4000, 32
 CHECKS = 20
 DECAY = 0.01
-# The LSTM's factors are bounded, so these start in the middle of what radios and vehicles need, not at the best for all.
+# The LSTM's factors are bounded, so these start in the middle of what radios and vehicles need.
 MIDDLE = Constants(white=0.1, drift=0.07, drift_length=2.0, force=2e-3, skid=1e-3, height_floor=0.3)
 
 

@@ -70,7 +70,7 @@ class Rig:
 
     def forget(self, names: list[str]) -> list[int]:
         """Returns the units that this frees."""
-        freed, self._tags = self.units.forget(names), tuple([*self._tags])
+        freed, self._tags = self.units.forget(names), (*self._tags,)
         self._is_body[freed], self._latest[freed] = False, np.nan
         kept = ~np.isin(self._owner, freed)
         self._samples, self._owner = self._samples[kept], self._owner[kept]

@@ -76,7 +76,9 @@ class Solving:
             raise FirstpathError(f"{self._solver} cannot tell floors apart: leave out --method, or the tags' heights")
         columns = ranges.time, ranges.anchor, reference, ranges.range, np.asarray(ranges.predicted_error)
         z = heights[tag] + next(iter(layout.floors.values()), 0.0)
-        tables = Tables(edges[first:], members, z, *columns, np.square(ranges.error_sd), layout.anchors, layout.sides)
+        tables = Tables(
+            edges[first:], members, z, *columns, np.asarray(ranges.error_sd) ** 2, layout.anchors, layout.sides
+        )
         if not len(reference):
             solve_rounds(SOLVERS.index(self._solver), tables, records)
         elif self._solver == "mle":
@@ -121,7 +123,7 @@ def start_method(
     if isinstance(model, SiteModel):
         model = replace(model, height=height, side=layout.side)
     if model is None or name != "tracker":
-        return Solving(name, model and model.start(site), layout, max_age)
+        return Solving(name, None if model is None else model.start(site), layout, max_age)
     return Tracking(guide_of(model, site), site, layout, bodies or {}, output_rate, smooth, threads)
 
 

@@ -34,19 +34,16 @@ def sensor_notes(bodies: Array, tally: SensorTally, names: tuple[str, ...]) -> l
         sensor, units = (
             ("odometry", "m/s and rad/s") if body["kind"] == WHEELED else ("IMU", "rad/s, not degrees a second")
         )
+        aside, silent, lag = shares[SENSOR_SET_ASIDE], shares[SENSOR_SILENT], leader["mean"][LAG]
+        unusable, lagging = imu["unusable"] + wheels["unusable"], 3 * np.sqrt(leader["covariance"][LAG, LAG])
         found = {
-            f"was set aside for {shares[SENSOR_SET_ASIDE]:.0%} of the fixes, as it disagreed with the radio: "
-            f"it may slip or saturate, or check its axes and that it gives {units}": shares[SENSOR_SET_ASIDE]
-            > _WORTH_SAYING,
-            f"was silent for {shares[SENSOR_SILENT]:.0%} of the fixes": shares[SENSOR_SILENT] > _WORTH_SAYING,
-            f"gave {imu['unusable'] + wheels['unusable']:,} samples that were saturated or not numbers": (
-                imu["unusable"] or wheels["unusable"]
-            ),
+            f"was set aside for {aside:.0%} of the fixes, as it disagreed with the radio: "
+            f"it may slip or saturate, or check its axes and that it gives {units}": aside > _WORTH_SAYING,
+            f"was silent for {silent:.0%} of the fixes": silent > _WORTH_SAYING,
+            f"gave {unusable:,} samples that were saturated or not numbers": unusable,
             f"gives its forces in {'g' if imu['unit'] == GRAVITY else 'thousandths of g'}": imu["unit"] not in (0, 1),
             "shows that the anchors' z axis points down": leader["kind"] != FREE and leader["up"] < 0,
-            f"has stamps {abs(leader['mean'][LAG]):.2f} s {'later' if leader['mean'][LAG] > 0 else 'earlier'} than the radio's": (
-                abs(leader["mean"][LAG]) > max(_LONG_LAG, 3 * np.sqrt(leader["covariance"][LAG, LAG]))
-            ),
+            f"has stamps {lag:+.2f} s from the radio's": abs(lag) > max(_LONG_LAG, lagging),
         }
         notes += [f"the {sensor} of {names[index]} {what}" for what, holds in found.items() if holds]
     return notes

@@ -1,7 +1,6 @@
 """Getting a log's other streams ready: raw arrivals, and sensors' samples."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from firstpath.core.text import listing
 from firstpath.core.types import UNNAMED_TAG, Bodies, Imu, Odometry, Ranges, Recording, Site
 from firstpath.pipeline.summary import Monitor
 
-Sensor = TypeVar("Sensor", Imu, Odometry)
 _FASTEST_TURN = 20.0  # rad/s; no robot turns faster for a hundredth of its time
 
 
@@ -27,7 +25,7 @@ def with_differences(recording: Recording, site: Site, monitor: Monitor) -> Reco
     return replace(recording, ranges=ranges, skipped=recording.skipped + clocks.take_skipped())
 
 
-def check_sensor(sensor: Sensor, ranges: Ranges, bodies: Bodies) -> Sensor:
+def check_sensor(sensor: Imu | Odometry, ranges: Ranges, bodies: Bodies) -> Imu | Odometry:
     """Refuse a table that cannot be of these ranges, or that is plainly in degrees."""
     what, rate, column = (
         ("IMU", sensor.rate, "gz") if isinstance(sensor, Imu) else ("odometry", sensor.yaw_rate, "yaw_rate")

@@ -35,7 +35,8 @@ class Tracking:
         self.set_site(site, layout)
 
     def set_site(self, site: Site, layout: Layout) -> None:
-        self._site, self._layout, self._policy_tags = site, layout, None
+        self._site, self._layout = site, layout
+        self._policy_tags: tuple[str, ...] | None = None
         self._guide.place(site, layout)
         for engine in self._engines.values():
             engine.layout = layout
@@ -65,10 +66,8 @@ class Tracking:
             estimate = self._with_bodies(self._rig, ranges, heights, until)
         else:
             rounds, engine = rounds_of(ranges), self._engines[TAG]
-            smoothed, engine.policy_of = (
-                int(rounds.bounds.searchsorted(rows)) if self._smooth else None,
-                self._policy_of,
-            )
+            smoothed = int(rounds.bounds.searchsorted(rows)) if self._smooth else None
+            engine.policy_of = self._policy_of
             estimate = engine.run(ranges, rounds, heights, smoothed, self._guide.terms(ranges))
         self._guide.revise(estimate.fixes)
         return estimate
@@ -85,7 +84,8 @@ class Tracking:
         return ranges
 
     def _with_bodies(self, rig: Rig, ranges: Ranges, heights: Array, until: float) -> Estimate:
-        parts, unit = [], rig.know(ranges.tags)
+        parts: list[Estimate] = []
+        unit = rig.know(ranges.tags)
         by_unit, policy_of = np.full(len(rig.units.ids), np.nan), np.zeros(len(rig.units.ids), np.uint8)
         np.fmax.at(by_unit, unit, heights[: len(unit)])
         policy_of[unit] = self._policy_of
@@ -96,14 +96,12 @@ class Tracking:
                 continue
             if blocks not in self._engines:
                 self._engines[blocks] = Engine(self._layout, self._guide.policies, blocks, self._threads)
-            engine, smoothed = (
-                self._engines[blocks],
-                int(rounds.time.searchsorted(until, "right")) if self._smooth else None,
-            )
+            engine = self._engines[blocks]
+            smoothed = int(rounds.time.searchsorted(until, "right")) if self._smooth else None
             engine.mounts, engine.policy_of = rig.mounts, policy_of
             estimate = engine.run(own, rounds, by_unit, smoothed, self._guide.terms(own))
             self._tally.add(estimate)
-            parts.append(replace(estimate, ranges=replace(own, tag=own.antenna, tags=ranges.tags)))
+            parts.append(replace(estimate, ranges=replace(own, tag=np.asarray(own.antenna), tags=ranges.tags)))
         return parts[0] if len(parts) == 1 else _interleaved(*parts)
 
     def notes(self) -> list[str]:
@@ -115,7 +113,7 @@ class Tracking:
             if len(outdated):
                 notes.append(
                     f"the model no longer holds for tag {listing([names[index] for index in outdated], 5)}: "
-                    f"{changed_boards(engine.tags, outdated, self._site)}. Its offsets are being found again; train anew"
+                    f"{changed_boards(engine.tags, outdated, self._site)}. Its offsets are found anew; train again"
                 )
         if BODY in self._engines:
             notes += sensor_notes(self._engines[BODY].tags, self._tally, names)

@@ -54,7 +54,7 @@ def random_run(rng: np.random.Generator, sort: str | None = None) -> Run:
     )
     if dice.happens(0.04):  # an ideal radio, as in a user's own tests
         noise = rng.normal(0, dice.pick(0.0005, 0.02, 0.05, 0.05, 0.1), len(ranges))
-        ranges = replace(ranges, range=ranges.true_range + noise, rx_power=None, fp_power=None, cir=None)
+        ranges = replace(ranges, range=np.asarray(ranges.true_range) + noise, rx_power=None, fp_power=None, cir=None)
         surveyed = run.site.positions
     heights = {}
     if keys["tags"][0]["motion"] != "drone" and dice.happens(0.7):
@@ -153,7 +153,8 @@ def _moving(dice: Dice, keys: dict[str, Any]) -> None:
 
 def _flight(dice: Dice, lap: Array, ceiling: float) -> Array:
     """Some laps at a height that waves, with a climb or a descent on the spot between them."""
-    laps, wave = [], dice.scale(0.05, 0.6, chance=0.6) * np.sin(np.linspace(0, 2 * np.pi * dice.pick(1, 2, 3), len(lap)))
+    laps = []
+    wave = dice.scale(0.05, 0.6, chance=0.6) * np.sin(np.linspace(0, 2 * np.pi * dice.pick(1, 2, 3), len(lap)))
     for _ in range(dice.pick(2, 3, 4)):
         height = dice.between(0.2, 0.9 * ceiling)
         laps.append(np.column_stack([lap, np.clip(height + wave, 0.1, 0.95 * ceiling)]))

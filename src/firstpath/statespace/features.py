@@ -20,11 +20,15 @@ INNOVATION, WIDE_INNOVATION, SURPRISE, SURPRISE_SIZE, PREDICTED = range(1, 6)
 DRIFT, WIDE_DRIFT, OFFSET, DRIFT_DEVIATION, INNOVATION_SIZE = 6, 7, 8, 9, 24
 
 PUSH_ALONG, PUSH_ACROSS, PUSH_UP, PUSH_SIZE, SPEED = range(1, 6)
-COMMON_ERROR, SCALE_ERROR, FAST_SPEED, VEERING, SPEEDING = 6, 7, 8, 22, 23
+COMMON_ERROR, SCALE_ERROR, FAST_SPEED, PUSH_DEVIATION, VEERING, SPEEDING = 6, 7, 8, 11, 22, 23
+# Deviations of the state: the feature, the first state and how many are summed, and the unit.
+DEVIATIONS = ((12, POSITION, 2, 0.2), (13, POSITION + 2, 1, 0.2), (14, VELOCITY, 2, SLOW), (15, COMMON, 1, FINE))
 
 
 @lean
-def describe_link(seen: Record, heard: Record, row: Record, state: Vector, fresh: int, role: int, found: bool, into: Array) -> None:
+def describe_link(
+    seen: Record, heard: Record, row: Record, state: Vector, fresh: int, role: int, found: bool, into: Array
+) -> None:
     """`state` is the link's offset, its drift's variance and its lasting misfit. `fresh` counts the tag's measurements.
 
     `role` is 0 for a range, and 1 or -1 for a difference's anchor or reference. `found` says that the innovation is
@@ -59,13 +63,15 @@ def push_rate(elapsed: float) -> float:
 
 
 @lean
-def _deviation(covariance: Array, first: int, axes: int) -> float:
-    return math.sqrt(max(covariance[first, first] + (axes > 1) * covariance[first + 1, first + 1], 0.0))
-
-
-@lean
 def describe_tag(
-    mean: Array, covariance: Array, pushes: Record, times: tuple, fresh: int, misfits: tuple, sensors: Vector, into: Array
+    mean: Array,
+    covariance: Array,
+    pushes: Record,
+    times: tuple,
+    fresh: int,
+    misfits: tuple,
+    sensors: Vector,
+    into: Array,
 ) -> None:
     """`times` is the seconds since the last step and since the start. `misfits` is their RMS and their mean in m, then
     that mean over the long run, in m and as a share of the range. `sensors` is 1 or 0 for an IMU and for odometry, and
@@ -81,9 +87,10 @@ def describe_tag(
     into[PUSH_UP], into[PUSH_SIZE] = upright * abs(push[2]), level * size
     into[SPEED], into[FAST_SPEED], into[9] = speed / SLOW, speed / FAST, abs(velocity[2]) / SLOW
     into[COMMON_ERROR], into[SCALE_ERROR] = mean[COMMON] / COARSE, mean[SCALE] / FINE_SCALE
-    into[10], into[11], into[18] = elapsed / 0.15, 0.05 / level, 3.0 / (times[1] + 0.3)
-    into[12], into[13] = _deviation(covariance, POSITION, 2) / 0.2, _deviation(covariance, POSITION + 2, 1) / 0.2
-    into[14], into[15] = _deviation(covariance, VELOCITY, 2) / SLOW, _deviation(covariance, COMMON, 1) / FINE
+    into[10], into[PUSH_DEVIATION], into[18] = elapsed / 0.15, 0.05 / level, 3.0 / (times[1] + 0.3)
+    for feature, first, axes, unit in DEVIATIONS:
+        variance = covariance[first, first] + (axes > 1) * covariance[first + 1, first + 1]
+        into[feature] = math.sqrt(max(variance, 0.0)) / unit
     into[16], into[17] = (fresh - 4.0) / 3.0, misfits[0] / FINE
     into[19], into[20], into[21] = _YES * sensors[0], _YES * sensors[1], abs(sensors[2]) / 0.5
     into[24], into[25], into[26] = misfits[1] / FINE, misfits[2] / FINE, abs(misfits[3]) / 0.002

@@ -34,11 +34,11 @@ ACTIVATIONS = np.dtype(
 )
 
 _ONE, _HALF, _LIMIT = np.float32(1), np.float32(0.5), np.float32(4.97)
-_ABOVE, _BELOW = tuple(np.float32([135135, 17325, 378])), tuple(np.float32([135135, 62370, 3150, 28]))
+_ABOVE, _BELOW = tuple(map(np.float32, (135135, 17325, 378))), tuple(map(np.float32, (135135, 62370, 3150, 28)))
 
 
 @lean
-def _tanh(x: float) -> float:
+def _tanh(x: np.float32) -> np.float32:
     """Lambert's continued fraction, which is within 1e-4 and, unlike the library's, runs on all lanes at once."""
     x = x if x < _LIMIT else _LIMIT
     x = x if x > -_LIMIT else -_LIMIT

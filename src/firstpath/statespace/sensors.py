@@ -130,6 +130,9 @@ def by_wheels(motion: Record, mean: Array, rotation: Rotation, sums: Record, up:
     for rows, step in ((POSITION, moved), (VELOCITY, rolling)):
         _couple(motion, rows, yaw, scaled(gain, cross(unit(2), step)), 2)
         _couple(motion, rows, SPEED_SCALE, step, 2)
+    veering = scaled(gain * up, cross(unit(2), rolling))
+    _couple(motion, VELOCITY, TURN_SCALE, scaled(sums.turned, veering), 2)
+    _couple(motion, VELOCITY, RATE_BIAS + 2, scaled(-elapsed, veering), 2)
     for axis in range(3):
         motion.transposed[VELOCITY + axis, VELOCITY + axis], motion.velocity[axis] = 0.0, 10.0 * rolling[axis]
     motion.transposed[TURN_SCALE, yaw], motion.transposed[RATE_BIAS + 2, yaw] = up * sums.turned, -up * elapsed
@@ -148,7 +151,7 @@ def by_wheels(motion: Record, mean: Array, rotation: Rotation, sums: Record, up:
 
 @lean
 def by_turning(motion: Record, mean: Array, rotation: Rotation, factor: float) -> Rotation:
-    """d yaw = rate dt, where the rate is Gauss-Markov and takes the place of a gyro's bias. Returns the new rotation."""
+    """d yaw = rate dt, where the rate is Gauss-Markov and stands where a gyro's bias would. Returns the rotation."""
     rate, yaw, elapsed = RATE_BIAS + 2, ATTITUDE + 2, motion.elapsed
     reach = motion.transposed[rate, yaw] = _TURN_TIME * elapsed / (_TURN_TIME + elapsed)
     motion.input[yaw] = -reach * mean[rate]

@@ -41,7 +41,8 @@ class Sighted(NamedTuple):
     anchors: Array  # (anchors, 3) m
 
     def take(self, rows: Array) -> "Sighted":
-        return Sighted(*(column[rows] if len(column) else column for column in self[:-1]), self.anchors)
+        columns = zip(self._fields[:-1], self, strict=False)
+        return self._replace(**{name: column[rows] for name, column in columns if len(column)})
 
 
 def plain_key(group: int, variant: int = 0) -> int:

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -43,10 +43,9 @@ def command(
 
     refuse_overwrite(output, [imu, odometry, body])
     heights = options.parse_heights(height)
-    locating = {"height": heights, "side": side, "causal": causal, "method": method, "max_age": max_age}
-    locating |= {"inside": options.parse_point(inside), "output_rate": output_rate} | reading.sensors(
-        imu, odometry, body
-    )
+    locating: dict[str, Any] = {"height": heights, "side": side, "inside": options.parse_point(inside)}
+    locating |= {"causal": causal, "method": method, "max_age": max_age, "output_rate": output_rate}
+    locating |= reading.sensors(imu, odometry, body)
     job = Job(anchors, model, reading.of_ranges() | {"tags": tag}, locating, reading.of("anchors"))
     with progress_bar("locating") as progress:
         if reading.join and cluster:

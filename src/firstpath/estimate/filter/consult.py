@@ -28,7 +28,9 @@ def _lasting_share(own: Record, tag: Record, elapsed: float) -> float:
 
 
 @lean
-def consult(own: Record, tag: Record, policy: Record, tape: Record, heard: Record, role: int, against: Vector, found: bool) -> Vector:
+def consult(
+    own: Record, tag: Record, policy: Record, tape: Record, heard: Record, role: int, against: Vector, found: bool
+) -> Vector:
     """Ask about one of the links of the tape's next row, and let that link's drift move on.
 
     `role` is as for `describe_link`. `against` is the innovation, its predicted variance and the leeway. Returns the

@@ -64,7 +64,9 @@ def _velocity_variances(covariance: Array) -> Vector:
 
 
 @lean(forceinline=False)
-def correct(own: Record, tag: Record, policy: Record, tape: Record, around: Vector, found: bool, body: Record | None) -> None:
+def correct(
+    own: Record, tag: Record, policy: Record, tape: Record, around: Vector, found: bool, body: Record | None
+) -> None:
     """Use the round's measurements, linearised at `around`.
 
     If a search has `found` that position, they are judged by it rather than by the prediction. A hypothesis that has
@@ -74,7 +76,9 @@ def correct(own: Record, tag: Record, policy: Record, tape: Record, around: Vect
     slots, total = (tag.fresh, tag.fresh_count) if own.thought == -np.inf else (tag.round, tag.round_count)
     height, flat = height_over(tag.plane, around), exists(tag.plane)
     if found or (flat and not (tag.sided and own.lift > 0.0)):
-        own.lift = lift_for(height, _FOUND_LIFT if found else deviation_across(tag.plane, position_covariance(covariance)))
+        own.lift = lift_for(
+            height, _FOUND_LIFT if found else deviation_across(tag.plane, position_covariance(covariance))
+        )
     elif flat:
         rescale(own, tag, tape)
     else:
@@ -135,6 +139,8 @@ def correct(own: Record, tag: Record, policy: Record, tape: Record, around: Vect
         put_vector(own.absorbed, corrections)
     if tag.time - own.faded > _FADE_EVERY:
         for index in range(tag.first_link + OFFSET, count, 2):
-            kept, added = gauss_markov(tag.time - own.faded, policy.offset_time, policy.offset, mean[index], MOST_OFFSET)
+            kept, added = gauss_markov(
+                tag.time - own.faded, policy.offset_time, policy.offset, mean[index], MOST_OFFSET
+            )
             fade(own, count, tape, index, kept, added)
         own.faded = tag.time

@@ -62,10 +62,13 @@ def _undistort(own: Record, tag: Record, motion: Record) -> None:
     for bias in range(2):
         for axis in range(2):
             by_x, by_y = own.distortion[bias, 0, axis], own.distortion[bias, 1, axis]
-            jump, step = by_x * corrected[0] + by_y * corrected[1], by_x * motion.velocity[0] + by_y * motion.velocity[1]
+            jump = by_x * corrected[0] + by_y * corrected[1]
+            step = by_x * motion.velocity[0] + by_y * motion.velocity[1]
             motion.transposed[COMMON + bias, POSITION + axis] = -reach * step - jump
             motion.input[POSITION + axis] += jump * own.mean[COMMON + bias]
-    if tag.sided and math.isnan(tag.height) and tag.fresh_count:  # over a level plane B is (r, r^2) / h; `chart` sees to h
+    if (
+        tag.sided and math.isnan(tag.height) and tag.fresh_count
+    ):  # over a level plane B is (r, r^2) / h; `chart` sees to h
         rise = tag.plane.normal[2] ** 2 * (corrected[2] + reach * motion.velocity[2])
         distance = 0.0
         for i in range(tag.fresh_count):

@@ -54,7 +54,8 @@ class SiteGuide(Guide):
         model = self._model
         self._anchor, self.notes = model.match(site)
         if model.positions is not None:
-            self._shift = (*(layout.origin[:2] - model.positions[0, :2]).tolist(), 0.0)
+            x, y = (layout.origin[:2] - model.positions[0, :2]).tolist()
+            self._shift = x, y, 0.0
             if len(site.anchors) and (self._anchor < 0).all():  # another site, or another frame
                 self._routes, self.notes = None, ("none of the anchors is as the model knew it: train it again",)
 

@@ -55,12 +55,10 @@ def train_error_model(
     columns = input_columns(task.ranges, recipe.architecture)
     features = packet_features(task.ranges, columns)
     rows = np.isfinite(features).all(axis=1)
-    features, error, time, links = (
-        features[rows],
-        task.error[rows],
-        task.ranges.time[rows],
-        link_codes(task.ranges)[rows],
-    )
+    features = features[rows]
+    error = task.error[rows]
+    time = task.ranges.time[rows]
+    links = link_codes(task.ranges)[rows]
     trained, held_out = (side[rows] & is_plausible(error) for side in (task.training, task.held_out))
     if min(trained.sum(), held_out.sum()) < MIN_PACKETS:
         raise FirstpathError(
