@@ -4,7 +4,7 @@ import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -18,8 +18,13 @@ from firstpath.formats.options import NamingOptions
 
 if TYPE_CHECKING:
     from firstpath.core.types import Recording, Site, Track
+    from firstpath.learn.data import TrainingData
+    from firstpath.pipeline.setup import Setup
 
 Anchors = Annotated[Path | None, typer.Option("--anchors", help="Table of anchor,x,y and optionally z, in metres.")]
+SiteFile = Annotated[
+    Path | None, typer.Option("--site", help="A site file: anchors, floors, zones, tags and model. Other options win.")
+]
 Truth = Annotated[
     list[Path] | None, typer.Option("--truth", help="Table of time,x,y and optionally tag, z; repeat for each run.")
 ]
@@ -136,15 +141,22 @@ class Reading:
 
         return None if anchors is None else read_anchors(anchors, **self.of("anchors"))
 
-    def sensors(self, imu: Path | None, odometry: Path | None, body: Path | None) -> dict[str, Any]:
+    def setup(self, site: Path | None, anchors: Path | None, body: Path | None = None, **given: Any) -> "Setup":
+        """`given` are the options --height, --side, --inside and --model, as typed."""
+        from firstpath.formats.read import read_bodies
+        from firstpath.pipeline.setup import Setup
+
+        given |= {"height": parse_heights(given.get("height")), "inside": parse_point(given.get("inside"))}
+        return Setup.of(site, self.site(anchors), body and read_bodies(body, **self.of("body")), **given)
+
+    def sensors(self, imu: Path | None, odometry: Path | None) -> dict[str, Any]:
         """The keywords of those names, for `locate`."""
-        from firstpath.formats.read import read_bodies, read_imu, read_odometry
+        from firstpath.formats.read import read_imu, read_odometry
 
         skipped = Counter[str]()
         tables = {
             "imu": imu and read_imu(imu, skipped, **self.of("imu")),
             "odometry": odometry and read_odometry(odometry, skipped, **self.of("odometry")),
-            "body": body and read_bodies(body, **self.of("body")),
         }
         say_skipped(skipped)
         return tables
@@ -154,6 +166,19 @@ class Reading:
         from firstpath.formats.read import read_ranges
 
         return [read_ranges(log, **self.of_ranges() | more) for log in ([list(logs)] if self.join else logs)]
+
+    def runs(self, logs: Sequence[Path], truth: Sequence[Path] | None, setup: "Setup") -> "TrainingData":
+        """What `train` and `tune` learn from."""
+        from firstpath.core.tracks import antenna_tracks
+        from firstpath.formats.recordings import tags_of
+        from firstpath.learn.data import load_runs
+
+        recordings, skipped = self.recordings(logs, anchors=setup.site), Counter[str]()
+        tags = list(dict.fromkeys(tag for recording in recordings for tag in tags_of(recording)))
+        truths = [antenna_tracks(track, tags, setup.body or {}) for track in self.truths(truth, skipped)]
+        site = setup.with_anchors(recordings[0].site).site
+        data = load_runs(recordings, truths, site, setup.antenna_heights(tags), setup.side, setup.inside)
+        return replace(data, skipped=skipped + data.skipped)
 
     def recording(self, logs: Sequence[Path], **more: Any) -> "Recording":
         if len(logs) > 1 and not self.join:

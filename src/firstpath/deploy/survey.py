@@ -49,9 +49,11 @@ def survey(
     if not 0 < within < np.inf:
         raise FirstpathError("the rough coordinates' deviation must be a positive number of metres")
     several = isinstance(ranges, list | tuple) and ranges and isinstance(ranges[0], str | PathLike | Recording | Ranges)
-    recordings = [read_ranges(source, rate=UNTIMED_RATE) for source in (ranges if several else [ranges])]
-    anchors = next((one.site for one in recordings if one.site), None) if anchors is None else anchors
-    listed, given = ((), np.empty((0, 3))) if anchors is None else read_partial_anchors(anchors)
+    known = None if anchors is None else read_partial_anchors(anchors)
+    sources = ranges if several else [ranges]
+    recordings = [read_ranges(source, rate=UNTIMED_RATE, anchors=known and known[0]) for source in sources]
+    carried = next((read_partial_anchors(one.site) for one in recordings if one.site), ((), np.empty((0, 3))))
+    listed, given = known or carried
     evidence = gather_evidence(recordings, listed, given, [fixed] if isinstance(fixed, str) else fixed)
     problem, levels, notes = _pose(evidence, height, side, within, rough_heights)
 

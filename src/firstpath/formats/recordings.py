@@ -79,11 +79,17 @@ def of_tags(rows: Tagged, tags: Sequence[str]) -> Tagged:
     return replace(rows, tag=tag, tags=kept).take(tag >= 0)
 
 
+def tags_of(recording: Recording) -> list[str]:
+    """With raw arrivals, every node may be one."""
+    nodes = () if recording.arrivals is None else (*recording.arrivals.senders, *recording.arrivals.receivers)
+    return list(dict.fromkeys([*recording.ranges.tags, *nodes]))
+
+
 def recording_of_tags(recording: Recording, tags: Sequence[str]) -> Recording:
     """Sensors stay whole, as their rows may be under a body's name. Packets between anchors stay too."""
     ranges, arrivals = recording.ranges, recording.arrivals
     blinking = [] if arrivals is None else [node for node in arrivals.senders if node not in arrivals.receivers]
-    tags = check_tags(tags, list(dict.fromkeys([*ranges.tags, *(() if arrivals is None else arrivals.senders)])))
+    tags = check_tags(tags, tags_of(recording))
     if arrivals is not None:
         arrivals = arrivals.take(
             (index_ids(arrivals.senders, [n for n in blinking if n not in tags]) < 0)[arrivals.sender]

@@ -1,54 +1,68 @@
 """From logs to fixes files: one log on this machine's cores, or many over processes or a cluster."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.files import check_output, refuse_overwrite
-from firstpath.core.types import Fixes, Progress, Recording, Site, no_progress
+from firstpath.core.files import PathLike, check_output, refuse_overwrite
+from firstpath.core.types import Fixes, Progress, Recording, no_progress
 from firstpath.formats.bags import is_bag
-from firstpath.formats.options import NamingOptions
-from firstpath.formats.read import read_anchors, read_ranges
+from firstpath.formats.read import read_ranges
 from firstpath.formats.write import open_fixes, write_fixes
 from firstpath.models.load import BUILT_IN
 from firstpath.pipeline.locate import LogRun
+from firstpath.pipeline.setup import Setup
 from firstpath.pipeline.summary import Summary
 
 
 @dataclass(frozen=True)
 class Job:
-    anchors: Path | None
-    model: str | None
+    setup: Setup  # its model is a name or a path
     reading: Mapping[str, Any]  # options of read_ranges
     locating: Mapping[str, Any]  # other options of locate
-    anchor_reading: NamingOptions = field(default_factory=NamingOptions)
+    inputs: Sequence[PathLike | None] = ()  # the files that these came from
 
-    def site(self) -> Site | None:
-        return None if self.anchors is None else read_anchors(self.anchors, **self.anchor_reading)
+    def read(self, log: Path | list[Path]) -> Recording:
+        return read_ranges(log, anchors=self.setup.site, **self.reading)
+
+    def start(self, recording: Recording, threads: int | None) -> LogRun:
+        setup = self.setup.with_anchors(recording.site)
+        return LogRun(recording, setup.site, threads=threads, **setup.options(), **self.locating)
 
 
 def locate_file(
-    job: Job, log: Path | list[Path], output: Path, threads: int | None = None, progress: Progress = no_progress
+    job: Job,
+    log: Path | list[Path],
+    output: Path,
+    threads: int | None = None,
+    progress: Progress = no_progress,
+    events: Path | None = None,
 ) -> Summary:
-    """Several logs are joined into one recording."""
-    check_output(output, [*(log if isinstance(log, list) else [log]), job.anchors, job.model])
-    with open_fixes(output) as out, ThreadPoolExecutor(1) as writer:
-        site = job.site()
-        run = LogRun(
-            read_ranges(log, anchors=site, **job.reading), site, model=job.model, threads=threads, **job.locating
-        )
-        written = writer.submit(lambda: None)
+    """Several logs are joined into one recording. `events` is for the table of the site file's zones' events."""
+    for path in (output, events):
+        check_output(path, [*(log if isinstance(log, list) else [log]), *job.inputs])
+    if events and events.resolve() == output.resolve():
+        raise FirstpathError("the fixes and the events each need a file of their own")
+    with ExitStack() as all_or_none:
+        outs: list[Any] = [all_or_none.enter_context(open_fixes(output))]
+        if events:
+            from firstpath.site.events import open_events
+
+            outs.append(all_or_none.enter_context(open_events(events, job.setup.file.zones if job.setup.file else ())))
+        run, writer = job.start(job.read(log), threads), all_or_none.enter_context(ThreadPoolExecutor(1))
+        written: Iterator[None] = iter(())
         for fixes in run.checked(run.blocks(progress)):  # one block is written while the next is located
-            written.result()
-            written = writer.submit(out.write, fixes)
+            list(written)
+            written = writer.map(methodcaller("write", fixes), outs)
         summary = run.summary_job()()
-        written.result()
+        list(written)
         return summary
 
 
@@ -74,17 +88,15 @@ def locate_files(
     targets = [output] if to_file else [output / f"{log.stem}.fixes.csv" for log in logs]
     for log, target in zip(logs, targets, strict=True):
         log.stat()
-        refuse_overwrite(target, [*logs, job.anchors, job.model])
+        refuse_overwrite(target, [*logs, *job.inputs])
         if targets.count(target) > 1:
             raise FirstpathError(f"two logs would both be written to {target}: rename one, or run them apart")
-    site = job.site()
-    model = Path(job.model).read_bytes() if job.model and job.model not in BUILT_IN else None
+    choice = job.setup.model
+    model = Path(choice).read_bytes() if isinstance(choice, str) and choice not in BUILT_IN else None
     # A bag may be a folder, and holds much else beside ranges, so it is read here.
-    contents = (
-        (log, read_ranges(log, anchors=site, **job.reading) if is_bag(log) else log.read_bytes()) for log in logs
-    )
+    contents = ((log, job.read(log) if is_bag(log) else log.read_bytes()) for log in logs)
     summaries = []
-    with closing(parallel_map(partial(_locate_sent, job, site, model), contents, workers, cluster, ahead=4)) as results:
+    with closing(parallel_map(partial(_locate_sent, job, model), contents, workers, cluster, ahead=4)) as results:
         for target, (fixes, summary) in zip(targets, results, strict=True):
             if not to_file:
                 output.mkdir(parents=True, exist_ok=True)
@@ -95,21 +107,20 @@ def locate_files(
 
 
 def _locate_sent(
-    job: Job, site: Site | None, model: bytes | None, sent: tuple[Path, bytes | Recording]
+    job: Job, model: bytes | None, sent: tuple[Path, bytes | Recording]
 ) -> tuple[Fixes, Summary]:
     name, content = sent
     with tempfile.TemporaryDirectory() as folder:
-        log, choice = Path(folder, name.name), job.model
+        log, choice = Path(folder, name.name), job.setup.model
         if isinstance(content, bytes):
             log.write_bytes(content)
         if model is not None:
-            choice = f"{log}.model"
-            Path(choice).write_bytes(model)
+            job = replace(job, setup=replace(job.setup, model=f"{log}.model"))
+            Path(f"{log}.model").write_bytes(model)
         try:
-            recording = read_ranges(log, anchors=site, **job.reading) if isinstance(content, bytes) else content
-            run = LogRun(recording, site, model=choice, threads=1, **job.locating)
+            run = job.start(job.read(log) if isinstance(content, bytes) else content, 1)
             return Fixes.concatenate(list(run.checked(run.blocks()))), run.summary_job()()
         except FirstpathError as error:
-            message = str(error).replace(f"{log}.model", str(job.model)).replace(str(log), str(name))
+            message = str(error).replace(f"{log}.model", str(choice)).replace(str(log), str(name))
             error.args = (message if str(name) in message else f"{name}: {message}",)
             raise

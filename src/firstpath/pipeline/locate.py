@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from firstpath.core.errors import FirstpathError
+from firstpath.core.files import PathLike
 from firstpath.core.text import listing
+from firstpath.core.tracks import heights_of
 from firstpath.core.types import Array, Fixes, Height, Progress, Ranges, Recording, Site, no_progress
 from firstpath.estimate.layout import Inside, Side, lay_out
 from firstpath.estimate.records import NEEDED_ANCHORS
@@ -18,9 +20,10 @@ from firstpath.estimate.worker import AHEAD_SECONDS
 from firstpath.formats.read import read_anchors, read_bodies, read_imu, read_odometry, read_ranges, read_truth
 from firstpath.models.load import ModelChoice
 from firstpath.parallel.local import count_cores
-from firstpath.pipeline.methods import ONLY_TRACKER, heights_of, start_method, usual_height
+from firstpath.pipeline.methods import ONLY_TRACKER, start_method, usual_height
 from firstpath.pipeline.rounds import screen
 from firstpath.pipeline.sensors import check_sensor, with_differences
+from firstpath.pipeline.setup import Setup
 from firstpath.pipeline.steady import Steady
 from firstpath.pipeline.summary import Monitor, Summary
 from firstpath.pipeline.tracking import Tracking
@@ -185,6 +188,7 @@ def locate(
     ranges: Any,
     anchors: Any = None,
     *,
+    site: PathLike | None = None,
     height: Height = None,
     side: Side = None,
     causal: bool = False,
@@ -203,6 +207,7 @@ def locate(
     Args:
         ranges: A path, a list of paths to join, a data frame, an array, or what `read_ranges` returns.
         anchors: Likewise; None when the log carries their coordinates.
+        site: A site file, for its anchors, floors, model, and the tags' heights and bodies. Other arguments win.
         height: The tags' known height in metres, one per tag id, or None for 3D.
         side: "above" or "below" the anchors, when they lie in one plane.
         causal: Use only the past, as `Tracker` does, instead of smoothing.
@@ -216,23 +221,19 @@ def locate(
         body: Likewise, of the tags' mounts on bodies.
         output_rate: Give fixes at this steady rate in Hz, instead of one for each round.
     """
-    site = None if anchors is None else read_anchors(anchors)
-    recording = read_ranges(ranges, anchors=site)
-    site = site_of(recording, site)
+    setup = Setup.of(site, anchors, body, height=height, side=side, inside=inside, model=model)
+    recording = read_ranges(ranges, anchors=setup.site)
+    placed = site_of(recording, setup.with_anchors(recording.site).site)
     run = LogRun(
         recording,
-        site,
-        height=height,
-        side=side,
+        placed,
+        **setup.options(),
         causal=causal,
-        model=model,
         method=method,
         max_age=max_age,
         threads=threads,
-        inside=inside,
         imu=imu,
         odometry=odometry,
-        body=body,
         output_rate=output_rate,
     )
-    return Result(Fixes.concatenate(list(run.checked(run.blocks()))), run.summary_job(), site)
+    return Result(Fixes.concatenate(list(run.checked(run.blocks()))), run.summary_job(), placed)

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.tracks import tag_heights
 from firstpath.core.types import Array, Bodies, Height, Ranges, Site
 from firstpath.estimate.engine import Estimate
 from firstpath.estimate.layout import Layout
@@ -125,16 +124,6 @@ def start_method(
     if model is None or name != "tracker":
         return Solving(name, None if model is None else model.start(site), layout, max_age)
     return Tracking(guide_of(model, site), site, layout, bodies or {}, output_rate, smooth, threads)
-
-
-def heights_of(height: Height, tags: tuple[str, ...], bodies: Bodies | None) -> Array:
-    """(tags,) m, NaN for 3D. That of a tag on a body is its origin's, and may be given under the body's name."""
-    own = tag_heights(height, tags)
-    if not bodies:
-        return own
-    return np.where(
-        np.isnan(own), tag_heights(height, tuple(bodies[tag].body if tag in bodies else tag for tag in tags)), own
-    )
 
 
 def usual_height(site: Site, height: Height) -> Height:

@@ -12,17 +12,20 @@ import numpy as np
 
 from firstpath.calibrate.clocks import Synchroniser
 from firstpath.core.errors import FirstpathError
+from firstpath.core.files import PathLike
 from firstpath.core.limits import MAX_TAGS
 from firstpath.core.roster import Roster
+from firstpath.core.tracks import heights_of
 from firstpath.core.types import Fixes, Height, Imu, Odometry, Ranges, Recording, Site, index_ids
 from firstpath.estimate.layout import Inside, Side, lay_out
 from firstpath.estimate.records import FIX, to_fixes
 from firstpath.formats.clock.sequencer import Sequencer
-from firstpath.formats.read import read_anchors, read_bodies, read_imu, read_odometry, read_ranges
+from firstpath.formats.read import read_imu, read_odometry, read_ranges
 from firstpath.models.load import ModelChoice
 from firstpath.pipeline.backlog import Backlog
-from firstpath.pipeline.methods import ONLY_TRACKER, Positioning, heights_of, start_method, usual_height
+from firstpath.pipeline.methods import ONLY_TRACKER, Positioning, start_method, usual_height
 from firstpath.pipeline.rounds import by_time, check_units, find_repeats, find_usable, is_plain, reindexed
+from firstpath.pipeline.setup import Setup
 from firstpath.pipeline.steady import Steady
 from firstpath.pipeline.summary import Monitor, Summary
 from firstpath.pipeline.tracking import Tracking
@@ -36,8 +39,9 @@ class Tracker:
 
     def __init__(
         self,
-        anchors: Any,
+        anchors: Any = None,
         *,
+        site: PathLike | None = None,
         height: Height = None,
         side: Side = None,
         model: ModelChoice = None,
@@ -45,13 +49,15 @@ class Tracker:
         body: Any = None,
         output_rate: float | None = None,
     ) -> None:
-        self._site = anchors if isinstance(anchors, Site) else read_anchors(anchors)
-        self._height, self._side = usual_height(self._site, height), side
-        self._layout, self._inside = lay_out(self._site, side, inside=inside), inside
-        self._bodies = {} if body is None else read_bodies(body)
+        setup = Setup.of(site, anchors, body, height=height, side=side, inside=inside, model=model)
+        if setup.site is None:
+            raise FirstpathError("a tracker needs the anchors, or a site file that lists them")
+        self._site, self._side, self._inside, self._bodies = setup.site, setup.side, setup.inside, setup.body or {}
+        self._height = usual_height(self._site, setup.height)
+        self._layout = lay_out(self._site, self._side, inside=self._inside)
         self._steady = None if output_rate is None else Steady(output_rate, smoothed=False)
         method = start_method(
-            "tracker", model, self._site, self._layout, self._height, bodies=self._bodies, output_rate=output_rate
+            "tracker", setup.model, self._site, self._layout, self._height, bodies=self._bodies, output_rate=output_rate
         )
         assert isinstance(method, Tracking | Positioning)
         self._method, self._sensed = method, False

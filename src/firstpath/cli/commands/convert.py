@@ -28,6 +28,7 @@ def command(
     odometry_out: Annotated[Path | None, typer.Option("--odometry-out", help="Also write a bag's odometry.")] = None,
     truth_out: Annotated[Path | None, typer.Option("--truth-out", help="Also write a bag's poses.")] = None,
     anchors: options.Anchors = None,
+    site: options.SiteFile = None,
     tag: options.Tags = None,
     tag_id: Annotated[str | None, typer.Option("--tag-id", help="Name the log's one tag.")] = None,
     anchor_id: Annotated[str | None, typer.Option("--anchor-id", help="Name the log's one anchor.")] = None,
@@ -40,9 +41,10 @@ def command(
     others = {"anchors": anchors_out, "imu": imu_out, "odometry": odometry_out, "truth": truth_out}
     paths = {table: path for table, path in others.items() if path}
     outputs = [Path(output), *paths.values()]
+    setup = reading.setup(site, anchors)
     for path in outputs:
         write.table_suffix(path)
-        check_output(path, [*logs, anchors])
+        check_output(path, [*logs, anchors, *setup.inputs])
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise FirstpathError("each table needs a file of its own")
     writers: dict[str, Any] = {
@@ -55,7 +57,7 @@ def command(
         "body": write.write_bodies,
     }
     skipped: Counter[str] = Counter()
-    tables = _main_tables(logs, reading, skipped, anchors=reading.site(anchors), tags=tag, anchor_id=anchor_id)
+    tables = _main_tables(logs, reading, skipped, anchors=setup.site, tags=tag, anchor_id=anchor_id)
     main = next(iter(tables))
     if anchors_out and "anchors" not in tables:
         raise FirstpathError(

@@ -14,6 +14,7 @@ def command(
     output: Annotated[Path, typer.Option("-o", "--output", help=".csv, .parquet or .jsonl.")] = Path("-"),
     model: options.Model = None,
     anchors: options.Anchors = None,
+    site: options.SiteFile = None,
     *,
     reading: options.Reading,
 ) -> None:
@@ -24,13 +25,14 @@ def command(
     from firstpath.formats.write import table_suffix, write_with_columns
     from firstpath.pipeline.correct import correct
 
-    check_output(output, [*logs, model, anchors])
+    setup = reading.setup(site, anchors, model=model)
+    check_output(output, [*logs, model or (setup.file and setup.file.model), anchors, *setup.inputs])
     table_suffix(output)
-    recording = reading.recording(logs, anchors=reading.site(anchors))
+    recording = reading.recording(logs, anchors=setup.site)
     if recording.arrivals is not None or recording.ranges.reference is not None:
         raise FirstpathError("`correct` takes ranges, not differences of distance or raw arrivals")
     with progress_bar("correcting") as progress:
-        columns = correct(recording, model, progress)
+        columns = correct(recording, setup.model, progress)
     write_with_columns(logs[0], recording, columns, output, **reading.of("ranges"))
     say_skipped(recording.skipped)
     say(f"{int((columns['error_sd'] > 0).sum()):,} of {len(recording.ranges):,} ranges have a predicted error")

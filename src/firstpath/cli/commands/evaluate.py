@@ -14,6 +14,7 @@ def command(
         list[Path] | None, typer.Option("--ranges", help="The ranges, for each anchor's residuals.")
     ] = None,
     anchors: options.Anchors = None,
+    site_file: options.SiteFile = None,
     align: Annotated[bool, typer.Option("--align", help="First fit the truth's frame and clock to the fixes.")] = False,
     tag: options.Tags = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
@@ -35,10 +36,11 @@ def command(
     from firstpath.formats.read import read_fixes, read_truth
     from firstpath.formats.recordings import check_tags, of_tags
 
-    check_output(report, [fixes, truth, anchors, *(ranges or [])])
+    setup = reading.setup(site_file, anchors)
+    check_output(report, [fixes, truth, anchors, *setup.inputs, *(ranges or [])])
     skipped: dict[str, Counter[str]] = {"fixes": Counter(), "truth": Counter()}
     located = read_fixes(fixes, skipped["fixes"], **reading.of("fixes", main="ranges" if ranges else "fixes"))
-    track, site, measured = read_truth(truth, skipped["truth"], **reading.of("truth")), reading.site(anchors), None
+    track, site, measured = read_truth(truth, skipped["truth"], **reading.of("truth")), setup.site, None
     if ranges:
         recording = reading.recording(ranges, anchors=site)
         if not len(recording.ranges):

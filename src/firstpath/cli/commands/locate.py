@@ -14,6 +14,7 @@ def command(
         typer.Option("-o", "--output", help=".csv, .parquet, .jsonl, .tum or .mcap; for several logs, a folder."),
     ] = Path("-"),
     anchors: options.Anchors = None,
+    site: options.SiteFile = None,
     height: options.Heights = None,
     side: options.Side = None,
     causal: Annotated[bool, typer.Option("--causal", help="Use only the past, as a live run does.")] = False,
@@ -29,6 +30,9 @@ def command(
     odometry: options.Odometry = None,
     body: options.Body = None,
     output_rate: options.OutputRate = None,
+    events: Annotated[
+        Path | None, typer.Option("--events", help="Also write when tags enter and leave the site's zones.")
+    ] = None,
     tag: options.Tags = None,
     workers: options.Workers = None,
     cluster: options.Cluster = None,
@@ -38,20 +42,19 @@ def command(
     """Turn ranges into positions, each with a covariance and a status."""
     from firstpath.cli.console import progress_bar, say
     from firstpath.core.errors import FirstpathError
-    from firstpath.core.files import refuse_overwrite
     from firstpath.pipeline.files import Job, locate_file, locate_files
 
-    refuse_overwrite(output, [imu, odometry, body])
-    heights = options.parse_heights(height)
-    locating: dict[str, Any] = {"height": heights, "side": side, "inside": options.parse_point(inside)}
-    locating |= {"causal": causal, "method": method, "max_age": max_age, "output_rate": output_rate}
-    locating |= reading.sensors(imu, odometry, body)
-    job = Job(anchors, model, reading.of_ranges() | {"tags": tag}, locating, reading.of("anchors"))
+    setup = reading.setup(site, anchors, body, height=height, side=side, inside=inside, model=model)
+    locating: dict[str, Any] = {"causal": causal, "method": method, "max_age": max_age, "output_rate": output_rate}
+    inputs = [anchors, imu, odometry, body, model or (setup.file and setup.file.model), *setup.inputs]
+    job = Job(setup, reading.of_ranges() | {"tags": tag}, locating | reading.sensors(imu, odometry), inputs)
     with progress_bar("locating") as progress:
         if reading.join and cluster:
             raise FirstpathError("--join makes one recording, which is located here: leave out --cluster")
         if reading.join or (len(logs) == 1 and cluster is None and not output.is_dir()):
-            report = str(locate_file(job, logs if reading.join else logs[0], output, workers, progress))
+            report = str(locate_file(job, logs if reading.join else logs[0], output, workers, progress, events))
+        elif events:
+            raise FirstpathError("--events takes one recording, located here into a file: run each log apart, or --join")
         else:
             summaries = locate_files(job, logs, output, workers, cluster, progress)
             report = "\n\n".join(f"{log}\n{summary}" for log, summary in zip(logs, summaries, strict=True))

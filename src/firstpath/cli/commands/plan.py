@@ -10,6 +10,7 @@ from firstpath.core.errors import FirstpathError
 _PICTURE = Path("firstpath-plan.png")  # not plan.png, which is what people call their floor plan
 
 
+@options.reads
 def command(
     anchors: options.Anchors = None,
     area: Annotated[
@@ -32,6 +33,8 @@ def command(
     mount_height: Annotated[float | None, typer.Option(metavar="M", help="Their height [2.5].")] = None,
     in_3d: Annotated[bool, typer.Option("--3d", help="Propose them for tags of unknown height, some low.")] = False,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write all anchors, with the proposed.")] = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Map the error to expect from a layout of anchors, and propose more."""
     from firstpath.core.files import check_output
@@ -47,7 +50,7 @@ def command(
         raise FirstpathError("two floors' maps would have the same name: plan one at a time, with --floor")
     for path in (*pictures, save):
         check_output(path, [anchors, scenario])
-    site: object = anchors
+    site = reading.site(anchors)
     for name, picture in zip(floors, pictures, strict=True):
         result = plan(
             site,

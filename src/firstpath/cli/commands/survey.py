@@ -13,6 +13,7 @@ def command(
     anchors: Annotated[
         Path | None, typer.Option("--anchors", help="What is known: rough x,y and measured z. Cells may be blank.")
     ] = None,
+    site_file: options.SiteFile = None,
     height: options.Heights = None,
     side: options.Side = None,
     within: Annotated[float, typer.Option(metavar="M", help="Typical error of the rough coordinates.")] = 0.5,
@@ -30,14 +31,19 @@ def command(
     from firstpath.formats.read import read_partial_anchors
     from firstpath.formats.write import table_suffix, write_anchors
 
-    check_output(output, [*logs, anchors])
+    setup = reading.setup(site_file, None, height=height, side=side)
+    check_output(output, [*logs, anchors, *setup.inputs])
     table_suffix(output)
-    ids, rough = read_partial_anchors(anchors, **reading.of("anchors")) if anchors else ((), None)
+    listed = anchors or setup.site
+    ids, rough = read_partial_anchors(listed, **reading.of("anchors")) if listed else ((), None)
     known = None if rough is None else {"anchor": ids} | dict(zip("xyz", rough.T, strict=True))
     recordings = reading.recordings(logs, anchors=ids, rate=reading.rate or UNTIMED_RATE)
-    heights = options.parse_heights(height)
+    heights = setup.antenna_heights({tag for recording in recordings for tag in recording.ranges.tags})
+    if setup.file and setup.file.floors and isinstance(heights, dict) and not height:  # a survey's are z
+        level, *others = (floor.level for floor in setup.file.floors)
+        heights = None if others else {tag: level + metres for tag, metres in heights.items()}
     result = survey(
-        recordings, known, height=heights, side=side, within=within, fixed=fixed or (), rough_heights=rough_heights
+        recordings, known, height=heights, side=setup.side, within=within, fixed=fixed or (), rough_heights=rough_heights
     )
     site = replace(result.site, positions=result.site.positions.round(6) + 0.0)  # without negative zeros
     write_anchors(output, site, {name: column.round(3) for name, column in result.deviation_columns().items()})

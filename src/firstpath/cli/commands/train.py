@@ -1,4 +1,3 @@
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -12,10 +11,12 @@ def command(
     logs: Annotated[list[Path], typer.Argument(metavar="RANGES...", help="Ranges tables or device logs.")],
     output: Annotated[Path, typer.Option("-o", "--output", help="The model file to write.")],
     anchors: options.Anchors = None,
+    site: options.SiteFile = None,
     truth: options.Truth = None,
     height: options.Heights = None,
     side: options.Side = None,
     inside: options.Inside = None,
+    body: options.Body = None,
     architecture: Annotated[
         str | None, typer.Option(metavar="NAME", help="One of the papers' networks, instead of a site model.")
     ] = None,
@@ -30,15 +31,12 @@ def command(
     from firstpath.core.files import check_output
 
     require_extra("train")
-    check_output(output, [*logs, *(truth or []), anchors])
+    setup = reading.setup(site, anchors, body, height=height, side=side, inside=inside)
+    check_output(output, [*logs, *(truth or []), anchors, body, *setup.inputs])
     if epochs and not architecture:
         raise FirstpathError("--epochs goes with --architecture: a site model stops by itself")
-    from firstpath.learn.data import load_runs
-
-    site, skipped = reading.site(anchors), Counter[str]()
-    runs = reading.recordings(logs, anchors=site), reading.truths(truth, skipped)
     with progress_bar("training") as progress:
-        data = load_runs(*runs, site, options.parse_heights(height), side, options.parse_point(inside))
+        data = reading.runs(logs, truth, setup)
         if architecture:
             from firstpath.papers.architectures.train import train_architecture
 
@@ -48,6 +46,6 @@ def command(
 
             trained = train_site(data, seed=seed, progress=progress)
     trained.model.to_file().write(output)
-    say_skipped(skipped + data.skipped)
+    say_skipped(data.skipped)
     print(trained)
     say(f"wrote {output}")

@@ -1,6 +1,5 @@
 """`firstpath tune`."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +14,7 @@ def command(
     output: Annotated[Path, typer.Option("-o", "--output", help="Where to save the best model.")],
     architecture: Annotated[str, typer.Option(metavar="NAME", help="As for `train`.")] = "geometric-lstm",
     anchors: options.Anchors = None,
+    site: options.SiteFile = None,
     truth: options.Truth = None,
     height: options.Heights = None,
     side: options.Side = None,
@@ -36,15 +36,13 @@ def command(
     from firstpath.papers.architectures.recipes import recipe_named
 
     recipe_named(architecture)
-    check_output(output, [*logs, *(truth or []), anchors])
+    setup = reading.setup(site, anchors, height=height, side=side)
+    check_output(output, [*logs, *(truth or []), anchors, *setup.inputs])
     require_extra("train")
-    from firstpath.learn.data import load_runs
     from firstpath.papers.architectures.tuning import tune_architecture
 
-    heights = options.parse_heights(height)
-    site, skipped = reading.site(anchors), Counter[str]()
-    data = load_runs(reading.recordings(logs, anchors=site), reading.truths(truth, skipped), site, heights, side)
-    say_skipped(skipped + data.skipped)
+    data = reading.runs(logs, truth, setup)
+    say_skipped(data.skipped)
     trained = tune_architecture(
         architecture,
         data,
