@@ -26,10 +26,12 @@ from firstpath.core.algebra import (
 from firstpath.estimate.filter.steps import SPEED, move, next_motion
 from firstpath.estimate.intake import OLDEST
 from firstpath.estimate.layout import FLAT
-from firstpath.estimate.search import APART, find_modes
+from firstpath.estimate.records import NEEDED_ANCHORS
+from firstpath.estimate.search import APART, equations, find_modes
 from firstpath.estimate.state import position_covariance, position_of, state_count, through_slab, velocity_of
 from firstpath.statespace.errors import THROUGH_SLAB, USUAL_ERROR, error_cost
 from firstpath.statespace.layout import ATTITUDE, COMMON, POSITION, SCALE, VELOCITY
+from firstpath.statespace.motion import restart
 from firstpath.statespace.plane import deviation_across, height_over
 from firstpath.statespace.rotation import rotation_at, wrapped, yaw_of
 from firstpath.statespace.sensors import FREE
@@ -45,6 +47,13 @@ _HEIGHT_HINT = 3.0  # m, deviation of a search's height from the last one, or fr
 _USUAL_HEIGHT = 1.0  # m above a floor
 _SLAB_COST = math.log(THROUGH_SLAB)
 _PLANE_EVERY = 1.0  # s
+_OFF_FLOOR, _ON_FLOOR = 0.3, 0.2  # m from its known height at which a tag is taken to leave a floor, and to be back
+_CLIMB_SPEED, _CLIMB = 0.5, 0.1  # m/s on stairs, and the density in m^2/s^3 of its changes
+
+
+@lean
+def _has_floors(link: Record) -> bool:
+    return math.isfinite(link.storey[0]) or math.isfinite(link.storey[1])
 
 
 @lean
@@ -115,7 +124,7 @@ def search(own: Record, tag: Record, problem: Record, hinted: bool) -> None:
             z = max(link.storey[0], tag.ground) + tag.height
         elif not hinted and (through_slab(link, z) or not tag.located):  # tags are seldom on the anchors' own plane
             z = total / count + tag.sided * tag.plane.normal[2]
-            if link.storey[0] != -link.storey[1]:  # the site has floors
+            if _has_floors(link):
                 z = max(link.storey[0], tag.ground) + _USUAL_HEIGHT
         _pose(own, tag, problem, z)
         find_modes(problem, tag.plane)
@@ -185,9 +194,51 @@ def mirror(tag: Record, tape: Record, leaving: bool) -> None:
                 move(tag.hypotheses[twin], state_count(tag), tape)
 
 
+@lean
+def _carried_at(tag: Record, z: float) -> float:
+    """The z nearest to this one at which a tag of known height would be on a floor, of those that it hears."""
+    best = tag.ground + tag.height
+    for i in range(2 * tag.fresh_count):
+        other = tag.links[tag.fresh[i // 2] // 2].storey[i % 2] + tag.height
+        best = other if abs(other - z) < abs(best - z) else best
+    return best
+
+
+@lean(forceinline=False)
+def follow_stairs(tag: Record, tape: Record) -> None:
+    """A known height does not hold between floors. So z is let go when the fresh measurements call for another, and
+    held again once it rests at that height over a floor, or cannot be seen.
+    """
+    own, problem, z, vz = tag.hypotheses[tag.leader], tape.problem, POSITION + 2, VELOCITY + 2
+    x, y, height = position_of(own.mean)
+    _pose(own, tag, problem, height)
+    problem.height, problem.blur, problem.offset = np.nan, 0.0, 0.0
+    for i in range(6):
+        problem.hint_information[i] = 0.0
+    _, downhill, information = equations(problem, (x, y, height + tag.links[tag.fresh[0] // 2].mount[2]))
+    covariance, home = inverse(information), _carried_at(tag, height)
+    off = height + times(covariance, downhill)[2] - home
+    leaving = off**2 / max(_OFF_FLOOR**2, covariance[5])
+    if own.covariance[z, z] == 0.0:
+        if leaving > 1.0:
+            motion = next_motion(tape)
+            motion.noise[z, z], motion.noise[vz, vz] = off**2, _CLIMB_SPEED**2
+            move(own, state_count(tag), tape)
+        return
+    motion, near = next_motion(tape), (height - home) ** 2 < max(_ON_FLOOR**2, own.covariance[z, z])
+    if near and leaving < 0.25 and abs(own.mean[vz]) < 0.3 * _CLIMB_SPEED:
+        restart(motion, z, home, 0.0)
+        restart(motion, vz, 0.0, 0.0)
+    else:
+        motion.noise[vz, vz] = _CLIMB * min(tag.time - own.thought, 1.0)
+    move(own, state_count(tag), tape)
+
+
 @lean(forceinline=False)
 def fit_plane(tag: Record, side: Record, tape: Record) -> None:
     """Take the site's plane if tags keep to one side of it, or else that of the anchors heard lately, if flat."""
+    if _has_floors(tag.links[0]) and tag.located and tag.fresh_links > NEEDED_ANCHORS and not math.isnan(tag.height):
+        follow_stairs(tag, tape)
     if tag.time - tag.planed < _PLANE_EVERY:
         return
     tag.planed, normal, level = tag.time, vector(side.normal), side.level
