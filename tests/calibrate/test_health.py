@@ -10,6 +10,8 @@ import pytest
 from firstpath.calibrate.clocks import AnchorSync
 from firstpath.calibrate.sampling import SAMPLE_ROWS, WINDOW, Sampler
 from firstpath.core.types import Fixes, Ranges, Site, Status
+from firstpath.estimate.engine import Estimate
+from firstpath.estimate.intake import REJECTED
 from firstpath.pipeline.locate import locate
 from firstpath.pipeline.summary import Monitor
 from firstpath.pipeline.tracker import Tracker
@@ -37,14 +39,14 @@ def estimate_at(ranges, positions, rejected=False):
     count = len(ranges)
     status = np.where(np.isnan(positions[:, 0]), Status.LOST, Status.OK).astype(np.uint8)
     fixes = Fixes(ranges.time, ranges.tag, positions, positions, np.zeros((count, 4)), *[status] * 3, ranges.tags)
-    return SimpleNamespace(fixes=fixes, bounds=np.arange(count + 1), rejected=np.broadcast_to(rejected, count))
+    return Estimate(fixes, ranges, np.arange(count + 1), np.broadcast_to(REJECTED * rejected, count))
 
 
 def watched(ranges, positions, site=ROOM, rejected=False, clocks=()):
     monitor = Monitor(recent=False)
-    monitor.add(ranges, estimate_at(ranges, positions, rejected), site, np.ones(1))
+    monitor.add(estimate_at(ranges, positions, rejected), site, np.ones(1))
     monitor.clocks(clocks)
-    return monitor.summary(site, NO_WARNINGS, ranges.tags)
+    return monitor.summary(site, NO_WARNINGS)
 
 
 @pytest.mark.parametrize(("size", "rate"), [(1.0, 10), (0.0, 10), (1.0, 1)], ids=["walking", "still", "slow"])

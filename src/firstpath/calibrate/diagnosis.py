@@ -9,11 +9,12 @@ from firstpath.calibrate.bias import OFFSET, parameters_at
 from firstpath.calibrate.causes import find_cause, reads
 from firstpath.calibrate.positions import Fit, centroids, restart
 from firstpath.calibrate.spots import gather_spots, weigh
-from firstpath.calibrate.suspects import LEAST_GAIN, LEAST_RANGES, Story, find_stories, refit
+from firstpath.calibrate.suspects import LEAST_GAIN, LEAST_RANGES, Story, find_stories, is_sound, refit
 from firstpath.core.types import Array, Ranges, Site
 from firstpath.statespace.errors import USUAL_ERROR as NOISE
 
 SPOTS_PER_ANCHOR, MAX_SPOTS = 15, 500
+MISFIT, FEW_MISFITS = 0.3, 0.1  # m, and the share of an anchor's ranges that may be further off
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class Suspect:
 class Diagnosis:
     suspects: tuple[Suspect, ...] = ()
     cause: str | None = None  # of a misfit of all the ranges
+    likeliest: Suspect | None = None  # an anchor whose offset explains the recent ranges best, though not clearly
+    fitting: tuple[str, ...] = ()  # anchors whose recent ranges agree with the others', once the suspects are mended
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class _Examined:
     best: Fit | None = None  # with the stories
     stories: tuple[Story, ...] = ()
     cause: str | None = None
+    likeliest: Story | None = None
 
 
 def diagnose(site: Site, recent: Sample, whole: Sample | None = None) -> Diagnosis:
@@ -61,7 +65,16 @@ def diagnose(site: Site, recent: Sample, whole: Sample | None = None) -> Diagnos
     stories = [story for story in ever.stories if _still_holds(story, now)]
     named = {anchor for story in stories for anchor in story.anchors}
     stories += [story for story in now.stories if named.isdisjoint(story.anchors)]
-    return Diagnosis(tuple(_describe(story, site, origin) for story in stories))
+    likeliest = now.likeliest and _describe(now.likeliest, site, origin)
+    fit = now.likeliest.fit if now.likeliest else now.best
+    fitting = tuple(site.anchors[index] for index in _fitting(fit)) if fit else ()
+    return Diagnosis(tuple(_describe(story, site, origin) for story in stories), None, likeliest, fitting)
+
+
+def _fitting(fit: Fit) -> list[int]:
+    anchor = fit.spots.sightings["anchor"]
+    counts, misfits = np.bincount(anchor), np.bincount(anchor, fit.errors() > MISFIT)
+    return np.flatnonzero((counts >= LEAST_RANGES) & (misfits < FEW_MISFITS * counts)).tolist()
 
 
 def _examine(site: Site, sample: Sample, origin: Array, brief: bool) -> _Examined:
@@ -80,7 +93,8 @@ def _examine(site: Site, sample: Sample, origin: Array, brief: bool) -> _Examine
     stories, best = find_stories(listed, site.has_heights, brief)
     plain = restart(listed.spots, parameters, NOISE)
     cause = find_cause(plain, listed, best, bool(stories)) if plain.cost_per_range() > LEAST_GAIN else None
-    return _Examined(stories[0].fit if stories else listed, () if cause else tuple(stories), cause)
+    likeliest = best if best and not stories and best.kind == "offset" and is_sound(best, listed) else None
+    return _Examined(stories[0].fit if stories else listed, () if cause else tuple(stories), cause, likeliest)
 
 
 def _still_holds(story: Story, now: _Examined) -> bool:

@@ -59,7 +59,7 @@ def find_stories(listed: Fit, has_heights: bool, brief: bool) -> tuple[list[Stor
     named = [anchor for story in stories for anchor in story.anchors]
     if len(set(named)) < len(named) or np.median(fit.spots.redundancy()) < 2 * len(stories) - 1:
         return [], best  # too few of the anchors are left to vouch for the stories
-    return [told for story in stories if _is_sound(told := replace(story, fit=fit), listed)], best
+    return [told for story in stories if is_sound(told := replace(story, fit=fit), listed)], best
 
 
 def stands_out(offset: Any, scatter: Any) -> Any:
@@ -144,7 +144,7 @@ def _swapped(listed: Fit, pair: tuple[int, int]) -> Story:
     return Story("swapped", pair, restart(listed.spots, parameters, NOISE))
 
 
-def _is_sound(story: Story, listed: Fit) -> bool:
+def is_sound(story: Story, listed: Fit) -> bool:
     """Whether a story leaves small residuals, and a move rests on more than a wall in the way would explain."""
     fit, index = story.fit, story.anchors[0]
     own, owners = np.isin(fit.spots.sightings["anchor"], story.anchors), fit.spots.owners()

@@ -12,7 +12,7 @@ from firstpath.calibrate.clocks import AnchorSync
 from firstpath.calibrate.diagnosis import Diagnosis, Sample, Suspect, diagnose, reading_off
 from firstpath.calibrate.residuals import rejected_shares, steady_offsets
 from firstpath.calibrate.sampling import TOTAL, WINDOW, Sampler
-from firstpath.core.types import Array, Ranges, Site, Status
+from firstpath.core.types import Array, Ranges, Site, Status, index_ids
 from firstpath.estimate.engine import Estimate
 from firstpath.estimate.intake import LEFT_OUT, STALE
 from firstpath.estimate.layout import Layout
@@ -172,10 +172,14 @@ class Monitor:
         # The fixes speak where the raw ranges cannot: for differences, and where only the past tells two stories apart.
         offsets = {} if diagnosis.suspects else steady_offsets(recent, len(site.anchors))
         by_fixes = [reading_off(site.anchors[index], metres, unsure=True) for index, metres in offsets.items()]
+        lately, likeliest = rejected_shares(recent, len(site.anchors)), diagnosis.likeliest
+        if likeliest and site.anchors.index(likeliest.anchors[0]) == np.nan_to_num(lately).argmax():
+            by_fixes = [likeliest]
         for suspect in (*diagnosis.suspects, *by_fixes):
             for name in suspect.anchors:
                 troubles.setdefault(name, (suspect.verdict, suspect.message))
-        lately = rejected_shares(recent, len(site.anchors))
+        # A tracker that has believed a faulty anchor rejects sound ones, for a while even after the repair.
+        lately[index_ids(diagnosis.fitting, site.anchors)] = 0.0
         shares = lately if self._live else np.fmax(lately, rejected_shares(self._sampler.whole(), len(site.anchors)))
         for index in np.flatnonzero((shares > BROKEN_SHARE) & (totals["rejected"] > BROKEN_RANGES)):
             line = f"anchor {site.anchors[index]}: {shares[index]:.0%} of its ranges disagree with the others"
