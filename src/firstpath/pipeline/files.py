@@ -106,9 +106,7 @@ def locate_files(
     return summaries
 
 
-def _locate_sent(
-    job: Job, model: bytes | None, sent: tuple[Path, bytes | Recording]
-) -> tuple[Fixes, Summary]:
+def _locate_sent(job: Job, model: bytes | None, sent: tuple[Path, bytes | Recording]) -> tuple[Fixes, Summary]:
     name, content = sent
     with tempfile.TemporaryDirectory() as folder:
         log, choice = Path(folder, name.name), job.setup.model

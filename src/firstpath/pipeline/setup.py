@@ -31,7 +31,9 @@ class Setup:
     file: "SiteFile | None" = None
 
     @classmethod
-    def of(cls, site_file: "PathLike | SiteFile | None", anchors: Any = None, body: Any = None, **given: Any) -> "Setup":
+    def of(
+        cls, site_file: "PathLike | SiteFile | None", anchors: Any = None, body: Any = None, **given: Any
+    ) -> "Setup":
         """`given` are the other fields. Heights and mounts that are given by tag replace only those tags'."""
         site = None if anchors is None else read_anchors(anchors)
         own = cls(site, body=None if body is None else read_bodies(body), **given)
@@ -74,7 +76,9 @@ class Setup:
         if not self.body and not (self.file and isinstance(self.height, Mapping)):
             return self.height
         tags, bodies = tuple(tags), self.body or {}
-        heights = heights_of(self.height, tags, bodies) + np.array([bodies[t].at[2] if t in bodies else 0 for t in tags])
+        heights = heights_of(self.height, tags, bodies) + np.array(
+            [bodies[t].at[2] if t in bodies else 0 for t in tags]
+        )
         return {tag: z for tag, z in zip(tags, heights.tolist(), strict=True) if np.isfinite(z)} or None
 
 

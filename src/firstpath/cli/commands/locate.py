@@ -54,7 +54,9 @@ def command(
         if reading.join or (len(logs) == 1 and cluster is None and not output.is_dir()):
             report = str(locate_file(job, logs if reading.join else logs[0], output, workers, progress, events))
         elif events:
-            raise FirstpathError("--events takes one recording, located here into a file: run each log apart, or --join")
+            raise FirstpathError(
+                "--events takes one recording, located here into a file: run each log apart, or --join"
+            )
         else:
             summaries = locate_files(job, logs, output, workers, cluster, progress)
             report = "\n\n".join(f"{log}\n{summary}" for log, summary in zip(logs, summaries, strict=True))

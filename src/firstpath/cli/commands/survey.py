@@ -43,7 +43,13 @@ def command(
         level, *others = (floor.level for floor in setup.file.floors)
         heights = None if others else {tag: level + metres for tag, metres in heights.items()}
     result = survey(
-        recordings, known, height=heights, side=setup.side, within=within, fixed=fixed or (), rough_heights=rough_heights
+        recordings,
+        known,
+        height=heights,
+        side=setup.side,
+        within=within,
+        fixed=fixed or (),
+        rough_heights=rough_heights,
     )
     site = replace(result.site, positions=result.site.positions.round(6) + 0.0)  # without negative zeros
     write_anchors(output, site, {name: column.round(3) for name, column in result.deviation_columns().items()})
