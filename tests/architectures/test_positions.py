@@ -16,7 +16,6 @@ from firstpath.learn.data import load_runs
 from firstpath.models.load import load_model
 from firstpath.papers.architectures import positions
 from firstpath.papers.architectures.geometry import Trilateration, line_fits
-from firstpath.papers.architectures.habits import Habitual
 from firstpath.papers.architectures.loop import ignore_epoch
 from firstpath.papers.architectures.recipes import POSITION_RECIPES
 from firstpath.papers.architectures.train import pose_problem, train_architecture
@@ -77,17 +76,6 @@ def test_a_model_that_has_learned_nothing_is_not_ok(data, walk, room):
     untrained = scored(problem.result(problem.train(recipe, 0, ignore_epoch)[0]).model, walk(1), room)
     assert untrained.overall.horizontal.mean > 2
     assert untrained.statuses["poor"] > 600
-
-
-def test_habits_are_kept_only_on_a_repeated_route(walk, room, monkeypatch):
-    kept, with_habits = [], positions.with_habits
-    monkeypatch.setattr(positions, "with_habits", lambda *args: kept.append(with_habits(*args)) or kept[-1])
-    for rounds in 700, 150:  # several laps, and just under one
-        ranges, truth = walk(0, rounds)
-        data = load_runs([ranges], [truth], room, HEIGHT)
-        recipe = replace(POSITION_RECIPES["geometric-lstm"], epochs=2, steps=12)
-        pose_problem(recipe, data, 0).train(recipe, 0, ignore_epoch)
-    assert [isinstance(network, Habitual) for network in kept] == [True, False]
 
 
 def test_statuses_follow_the_anchors_that_answer(geometric, walk, room):

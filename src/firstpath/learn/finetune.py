@@ -12,6 +12,7 @@ from firstpath.core.types import Array, Ranges
 from firstpath.learn.link import LinkLstm, surprise, window_inputs
 from firstpath.learn.seeding import seeded
 from firstpath.learn.splits import FOLDS
+from firstpath.learn.steps import Stopping, descend
 from firstpath.models.noise.link import LinkNetwork
 from firstpath.models.windows import link_codes
 
@@ -58,12 +59,9 @@ class _Learner:
 
     def learn(self, steps: int) -> None:
         eligible = torch.nonzero(self._own[0])[:, 0]
-        for _ in range(steps if len(eligible) else 0):
-            batch = eligible[torch.randint(len(eligible), (BATCH,))]
-            self._optimiser.zero_grad()
-            self._windows.loss(self.network, self._error, self._own, batch).backward()
-            torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
-            self._optimiser.step()
+        batches = (eligible[torch.randint(len(eligible), (BATCH,))] for _ in range(steps if len(eligible) else 0))
+        losses = (self._windows.loss(self.network, self._error, self._own, batch) for batch in batches)
+        descend(self._optimiser, losses, clip=1.0)
 
     def held_out_loss(self) -> float:
         with torch.no_grad():
@@ -90,13 +88,17 @@ def fine_tune(
     with seeded(seed):
         network = LinkLstm.from_file(start.to_file()).to(device)
         learners = [_Learner(network, windows, errors[index], fold != index) for index in range(FOLDS + 1)]
-        best, best_check, kept = np.mean([learner.held_out_loss() for learner in learners[:FOLDS]]), 0, []
+
+        def held_out_loss() -> float:
+            return float(np.mean([learner.held_out_loss() for learner in learners[:FOLDS]]))
+
+        stopping, kept = Stopping(PATIENCE, held_out_loss(), WORTHWHILE), []
         for check in range(1, MAX_CHECKS + 1):
             for learner in learners:
                 learner.learn(STEPS_A_CHECK)
             progress(check / MAX_CHECKS)
-            if (loss := np.mean([learner.held_out_loss() for learner in learners[:FOLDS]])) < best - WORTHWHILE:
-                best, best_check, kept = loss, check, [copy.deepcopy(learner.network) for learner in learners]
-            elif check - best_check >= PATIENCE:
+            if stopping.improves(held_out_loss()):
+                kept = [copy.deepcopy(learner.network) for learner in learners]
+            elif stopping.exhausted:
                 break
     return [LinkNetwork(network.to_file()) for network in kept]

@@ -1,6 +1,7 @@
 """Building the shipped link network from random simulated sites: `python -m firstpath.learn.shipped_link OUT`."""
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array, Ranges
 from firstpath.learn.link import LinkLstm, surprise, window_inputs
 from firstpath.learn.seeding import seeded
+from firstpath.learn.steps import descend
 from firstpath.models.noise.features import CIR_FEATURES, HAS_CIR, cir_features
 from firstpath.models.windows import link_codes
 from firstpath.parallel.map import parallel_map
@@ -20,6 +22,7 @@ from firstpath.simulate.run import simulate
 
 SITES, STEPS = 3000, 16_000
 WINDOW, BATCH = 48, 96
+REPORT_EVERY = 1000  # steps
 FIRST_WEIGHT = 8.0  # of a window's first range in the loss: single rounds have nothing else
 
 
@@ -94,19 +97,16 @@ def train_network(links: Links, steps: int, seed: int) -> LinkLstm:
         network = LinkLstm()
         optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.02, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=steps, pct_start=0.1)
-        recent = 0.0
-        for step in range(1, steps + 1):
-            features, cir, error = draw_batch(links, rng)
-            loss = (surprise(network(features, cir), error) * weights).mean() / weights.mean()
-            optimiser.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-            optimiser.step()
-            schedule.step()
-            recent += loss.item()
-            if step % 1000 == 0:
-                print(f"step {step} of {steps}: negative log likelihood {recent / 1000:.3f}", flush=True)
-                recent = 0.0
+
+        def losses(count: int) -> Iterator[torch.Tensor]:
+            for _ in range(count):
+                features, cir, error = draw_batch(links, rng)
+                yield (surprise(network(features, cir), error) * weights).mean() / weights.mean()
+                schedule.step()
+
+        for done in range(0, steps, REPORT_EVERY):
+            recent = descend(optimiser, losses(min(REPORT_EVERY, steps - done)), clip=1.0)
+            print(f"step {done + len(recent)} of {steps}: negative log likelihood {np.mean(recent):.3f}", flush=True)
     return network
 
 

@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""Training a network on windows, epoch by epoch, as its recipe says."""
 
 import copy
 import math
@@ -13,7 +13,7 @@ from torch import Tensor, nn, optim
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Array
-from firstpath.papers.architectures.kernels import Nadam
+from firstpath.learn.steps import Stopping, descend
 from firstpath.papers.architectures.recipes import Recipe
 
 EpochHook = Callable[[int, float], None]  # called with each finished epoch, from 1, and its held-out error in metres
@@ -23,7 +23,7 @@ OPTIMISERS: dict[str, Callable[..., optim.Optimizer]] = {
     "rmsprop": partial(optim.RMSprop, alpha=0.9, foreach=True),
     "adagrad": partial(optim.Adagrad, foreach=True),
     "adam": partial(optim.Adam, fused=True),
-    "nadam": Nadam,
+    "nadam": partial(optim.NAdam, foreach=True),
     "adadelta": partial(optim.Adadelta, foreach=True),
     "adamax": partial(optim.Adamax, foreach=True),
 }
@@ -132,7 +132,7 @@ def fit(
     loss = loss_function(recipe.loss, training.targets[training.windows.unique()].amin(dim=0))
     watched = held_out.at_most(_WATCHED_WINDOWS[recipe.judge])
     losses, errors, seconds = [], [], 0.0
-    best_epoch, best_error, best_weights = 0, math.inf, None
+    stopping, best_weights = Stopping(recipe.patience), None
     for epoch in range(recipe.epochs):
         start = time.thread_time()
         optimiser.param_groups[0]["lr"] = learning_rate(recipe, epoch)
@@ -143,9 +143,9 @@ def fit(
         if not math.isfinite(errors[-1]):
             raise Diverged(f"training {recipe.architecture} diverged in epoch {epoch + 1}")
         on_epoch(epoch + 1, errors[-1])
-        if (error := errors[-1] if own is None else own) < best_error:
-            best_epoch, best_error, best_weights = epoch, error, copy.deepcopy(network.state_dict())
-        elif recipe.patience and epoch - best_epoch >= recipe.patience:
+        if stopping.improves(errors[-1] if own is None else own):
+            best_weights = copy.deepcopy(network.state_dict())
+        elif stopping.exhausted:
             break
     if best_weights is not None:
         network.load_state_dict(best_weights)
@@ -161,12 +161,10 @@ def _train_epoch(
 ) -> float:
     network.train()
     drawn = training.windows[torch.randperm(len(training.windows))[: recipe.epoch_windows]]
-    total = 0.0
-    for batch in drawn.split(recipe.batch):
+
+    def batch_loss(batch: Tensor) -> Tensor:
         answers = network(training.inputs[batch])
-        value = loss(answers, training.targets[batch[:, -answers.shape[1] :]])
-        optimiser.zero_grad()
-        value.backward()
-        optimiser.step()
-        total += value.item() * len(batch)
-    return total / len(drawn)
+        return loss(answers, training.targets[batch[:, -answers.shape[1] :]])
+
+    batches = drawn.split(recipe.batch)
+    return float(np.average(descend(optimiser, map(batch_loss, batches)), weights=[*map(len, batches)]))

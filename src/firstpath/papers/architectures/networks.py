@@ -6,7 +6,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from firstpath.papers.architectures.kernels import Dropout, Lstm
 from firstpath.papers.architectures.loop import Network
 from firstpath.papers.architectures.recipes import Recipe
 
@@ -22,11 +21,11 @@ class Recurrent(Network):
         widths: Sequence[int],
         outputs: int,
         dropout: float,
-        layer: type[nn.LSTM | nn.RNN] = Lstm,
+        layer: type[nn.LSTM | nn.RNN] = nn.LSTM,
     ) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layer(a, b, batch_first=True) for a, b in pairwise((features, *widths)))
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
         self.dense = nn.Linear(widths[-1], outputs)
 
     def forward(self, windows: Tensor) -> Tensor:

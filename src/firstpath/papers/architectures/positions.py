@@ -1,7 +1,6 @@
 """Training a position model: ranges in, position out, for one layout of anchors."""
 
-import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,8 +15,6 @@ from firstpath.models.position.network import KIND, anchors_needed, typical_misf
 from firstpath.models.windows import link_codes, range_table, usual_gap, whole_windows
 from firstpath.papers.architectures import networks
 from firstpath.papers.architectures.geometry import Encoder, GeometricLstm, Trilateration
-from firstpath.papers.architectures.habits import with_habits
-from firstpath.papers.architectures.kernels import Lstm
 from firstpath.papers.architectures.loop import EpochHook, Examples, History, Network, fit, ignore_epoch, misses
 from firstpath.papers.architectures.recipes import Recipe
 
@@ -76,10 +73,6 @@ def train_position_model(
     with seeded(seed):
         network = _network(recipe, inputs.shape[1], axes, scale, encoder.trilateration.noise)
         history = fit(network, training, validation, recipe, on_epoch)
-        if recipe.architecture == GEOMETRIC:
-            start = time.thread_time()
-            network = with_habits(network, training)
-            history = replace(history, cpu_seconds=history.cpu_seconds + time.thread_time() - start)
         validation = validation.at_most(4096)
         missed = np.pad(misses(network, validation), ((0, 0), (0, 3 - axes)))
     scored = validation.windows[:, -1].numpy()
@@ -123,7 +116,7 @@ def _encoder(anchors: Array, ranges: Array, places: Array, scale: float, axes: i
 def _network(recipe: Recipe, features: int, axes: int, scale: float, noise: float) -> Network:
     match recipe.architecture:
         case "lstm" | "rnn":
-            layer = Lstm if recipe.architecture == "lstm" else nn.RNN
+            layer = nn.LSTM if recipe.architecture == "lstm" else nn.RNN
             return networks.Recurrent(features, recipe.widths, axes, recipe.dropout, layer)
         case "cnn-lstm":
             return networks.ConvolutionalLstm(features, axes, recipe)
