@@ -5,13 +5,16 @@ import numpy as np
 import pytest
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.types import Track
+from firstpath.core.types import ErrorMixture, Track
 from firstpath.formats.ewine import is_ewine, read_ewine
 from firstpath.formats.write import write_anchors, write_ranges, write_truth
+from firstpath.models.site.model import SiteModel
 from firstpath.papers.cir.datasets import load_dataset
+from firstpath.papers.cir.default import trained_misses
 from firstpath.papers.cir.draws import draw_packets, solve
 from firstpath.papers.cir.offices import LINKS, simulate_offices
 from firstpath.papers.cir.protocols import TEST, VALIDATION, rotations
+from firstpath.papers.cir.seeds import over_seeds
 from firstpath.papers.claims import falling, ordering
 from firstpath.papers.jobs import Job, Outcome, Workshop
 from firstpath.papers.trajectory.scene import RECTANGLE, SAMPLES, load_run, simulate_walk, walk
@@ -72,6 +75,51 @@ def test_draws_follow_the_papers_rules_and_equations(offices, count):
         sides = (ranges.range[rows] - predicted[rows]) ** 2 - (anchors**2).sum(axis=1)
         fix = np.linalg.lstsq(np.column_stack([-2 * anchors, np.ones(count)]) * root[:, None], sides * root)[0]
         np.testing.assert_allclose(missed, fix[:2] - offices.spots[ranges.tag[rows[0]], :2], atol=1e-3)
+
+
+@pytest.mark.parametrize("held_out", ["links", "tags"])
+def test_no_packet_meets_a_default_that_was_trained_on_it(offices, held_out, monkeypatch):
+    ranges, rng = offices.ranges, np.random.default_rng(0)
+    offsets = rng.uniform(0, 1, len(ranges.anchors))
+    dataset = replace(offices, ranges=replace(ranges, range=ranges.true_range + offsets[ranges.anchor]))
+
+    class RightOnlyWhenTested:
+        def __init__(self, roles):
+            self.errors = offsets * np.isin(np.arange(len(offsets)), ranges.anchor[roles == TEST])
+
+        def start(self, site):
+            return self
+
+        def predict(self, rounds):
+            means = self.errors[rounds.anchor, None]
+            return ErrorMixture(np.ones_like(means), means, np.full_like(means, 0.02))
+
+    monkeypatch.setattr(SiteModel, "from_file", RightOnlyWhenTested)
+    splits = rotations(dataset.link if held_out == "links" else ranges.tag, 0)
+    drawn = draw_packets(dataset, np.ones(len(ranges), bool), 8, 10, rng)
+    right, wrong = (np.hypot(*trained_misses(dataset, splits, own, drawn).T) for own in (splits, np.roll(splits, 1, 0)))
+    assert right.mean() < 0.3 * wrong.mean()
+
+
+def test_figures_over_seeds():
+    def figures(error, ls, wrls):
+        rows = {"ls": ls, "wrls": wrls}
+        positions = {name: {"4": {"all": row[0]}, "5": {"all": row[1]}} for name, row in rows.items()}
+        return {"range_error": {"network": {"all": error}}, "position_error": positions}
+
+    summary = over_seeds([figures(0.1, (1, 2), (0.5, 0.5)), figures(0.3, (2, 1), (1.5, 0.5))])
+    assert summary["range_error"]["network"] == pytest.approx({"mean": 0.2, "sd": 0.02**0.5, "least": 0.1, "most": 0.3})
+    assert summary["position_error"]["wrls"]["4"]["mean"] == 1
+    assert [summary["gain"]["wrls"][name] for name in ("least", "mean", "most")] == [0.375, 0.5, 0.625]
+
+
+def test_the_anchors_beside_a_wide_table_name_its_columns(tmp_path):
+    run, path = simulate_walk(RECTANGLE, 20, 3, 0), tmp_path / "day.ranges.csv"
+    write_anchors(tmp_path / "anchors.csv", replace(run.site, anchors=("door", "desk", "sink")))
+    write_truth(tmp_path / "day.truth.csv", run.truth)
+    rows = np.column_stack([run.truth.time, run.ranges.range.reshape(20, 3), np.full(20, 3.7)])
+    np.savetxt(path, rows, "%.6f", ",", header="time,door,desk,sink,battery", comments="")
+    np.testing.assert_allclose(load_run(path).ranges.range, run.ranges.range, atol=1e-5)
 
 
 def test_a_table_gets_its_labels_from_the_files_beside_it(offices, tmp_path):

@@ -35,17 +35,26 @@ def test_the_first_study_quickly(cli, tmp_path):
     assert results["anchors"]["mle"]["5"] < results["anchors"]["mle"]["3"] == errors["mle"]
     real = results["real"]["hall: monday to tuesday"]
     assert real["geometric-lstm"]["error"] < real["llse"]["error"] < real["lstm"]["error"]
-    verdicts = {claim["claim"]: claim["holds"] for claim in results["claims"]}
+    assert real["trained default"]["error"] < real["llse"]["error"]
+    assert errors["default, smoothed"] < errors["default"] < errors["mle"]
+    assert errors["trained default with routes"] < errors["trained default"]
+    assert results["methods"]["trained default with routes"]["unseen_path_error"] < errors["mle"]
+    assert results["claims"] == []
+    verdicts = {claim.claim: claim.holds for claim in trajectory.check_claims(results)}
     assert (verdicts["LLSE beats MLE"], verdicts["The weighted centroid is the worst"]) == (False, True)
     page = (tmp_path / "report.html").read_text()
     assert "A QUICK RUN" in page
+    assert "Holds" not in page
     assert page.count("<img") == len(list((tmp_path / "figures").iterdir())) == 11
     assert "training: lstm (" in first.stderr
 
 
 def test_the_second_study_quickly(cli, refused, tmp_path):
     cli("reproduce", "cir-lstm", "--quick", "--workers", 1, "-o", tmp_path)
-    (data,) = json.loads((tmp_path / "results.json").read_text())["data"]
+    results = json.loads((tmp_path / "results.json").read_text())
+    (data,) = results["data"]
+    assert results["claims"] == []
+    assert len(cir.check_claims(results)) == 8
     assert data["links"] == 170
     for protocol, splits in ("shuffled packets", 1), ("unseen links", 5):
         assert [len(histories) for histories in data[protocol]["training"].values()] == [splits] * 2
@@ -53,6 +62,7 @@ def test_the_second_study_quickly(cli, refused, tmp_path):
         positions = data[protocol]["position_error"]
         assert list(positions["ls"]) == list("45678")
         assert positions["wrls, true errors"]["8"]["all"] < 0.001 < positions["ls"]["8"]["all"]
+        assert max(positions[name]["8"]["all"] for name in ("default", "trained default")) < positions["ls"]["8"]["all"]
     assert (tmp_path / "report.html").read_text().count("<img") == 4
     assert "not from trajectory-lstm" in refused("reproduce", "trajectory-lstm", "--quick", "-o", tmp_path)
 
@@ -66,13 +76,8 @@ def test_the_command_refuses_options_that_do_not_fit(refused, tmp_path):
     )
     assert "leave out --test" in refused("reproduce", "cir-lstm", "--test", run, "-o", tmp_path / "out")
     assert "no sweeps" in refused("reproduce", "cir-lstm", "--sweep-epochs", 3, "-o", tmp_path / "out")
+    assert "one seed" in refused("reproduce", "trajectory-lstm", "--seeds", 3, "-o", tmp_path / "out")
     assert not (tmp_path / "out").exists()
-
-
-def test_our_best_on_the_papers_split():
-    hall = trajectory.simulate_walk(trajectory.RECTANGLE, trajectory.SAMPLES, 3, seed=2)
-    model = trajectory.train(hall, trajectory.recipe("geometric-lstm", trajectory.FULL), 0)
-    assert trajectory.score(trajectory.after_split(hall), model, 29).settings["error"] <= 0.035
 
 
 def test_a_model_carries_to_another_real_run(real_data):

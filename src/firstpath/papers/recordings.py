@@ -2,10 +2,16 @@
 
 from pathlib import Path
 
+from firstpath.core.types import Ranges, Site
+from firstpath.formats.read import read_anchors, read_ranges
 
-def anchors_beside(ranges: Path) -> Path | None:
-    """The anchors table in a recording's folder."""
-    return _table(ranges.parent, "anchors")
+
+def read_with_anchors(path: Path) -> tuple[Ranges, Site | None]:
+    """A recording's ranges, and the anchors in its folder or else its own. They name a wide table's columns."""
+    beside = _table(path.parent, "anchors")
+    site = read_anchors(beside) if beside else None
+    recording = read_ranges(path, anchors=site)
+    return recording.ranges, site or recording.site
 
 
 def truth_beside(ranges: Path) -> Path | None:

@@ -12,15 +12,18 @@ from firstpath.formats.figures import image_bytes
 
 
 class Report(Page):
-    """A study's page. It opens with the claims, and also saves each figure as a file of its own."""
+    """A study's page. It opens with the claims, if it judged any, and also saves each figure as a file of its own."""
 
     def __init__(self, folder: Path, title: str, note: str, results: Mapping[str, Any]) -> None:
         super().__init__(title)
         self._folder = folder
         (folder / "figures").mkdir(exist_ok=True)
-        if results["size"]["changes"]:
-            self.text("A QUICK RUN. It shows that every part works; its figures say nothing about the paper.")
         self.text(note)
+        if not results["claims"]:
+            self.text(
+                "A QUICK RUN. It shows that every part works. Its networks are not trained, so it judges no claim."
+            )
+            return
         self.heading("The paper's claims")
         rows = [(claim["claim"], "yes" if claim["holds"] else "NO", claim["measured"]) for claim in results["claims"]]
         self.table(["Claim", "Holds", "Measured"], rows)

@@ -17,13 +17,14 @@ _DATA = (
 def command(
     study: Annotated[Literal["trajectory-lstm", "cir-lstm"], typer.Argument(help="The paper.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="Folder for the results. Run again to resume.")],
-    quick: Annotated[bool, typer.Option("--quick", help="Run every part at a small size.")] = False,
+    quick: Annotated[bool, typer.Option("--quick", help="Run every part at a small size, with no verdicts.")] = False,
     data: Annotated[list[Path] | None, typer.Option("--data", help=_DATA)] = None,
     test: Annotated[
         list[Path] | None, typer.Option("--test", help="trajectory-lstm: the run to score, one for each --data.")
     ] = None,
-    sweep_epochs: Annotated[
-        int | None, typer.Option(min=1, help="trajectory-lstm: epochs in the sweeps, and with 4 and 5 anchors.")
+    sweep_epochs: Annotated[int | None, typer.Option(min=1, help="trajectory-lstm: epochs in the sweeps.")] = None,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, help="cir-lstm: how many seeds to run, from --seed on; 3 if simulated, else 1.")
     ] = None,
     seed: Seed = 0,
     workers: Workers = None,
@@ -38,6 +39,8 @@ def command(
         raise FirstpathError("cir-lstm splits its --data itself: leave out --test")
     if study == "cir-lstm" and sweep_epochs:
         raise FirstpathError("cir-lstm has no sweeps: leave out --sweep-epochs")
+    if study == "trajectory-lstm" and seeds:
+        raise FirstpathError("trajectory-lstm runs one seed: leave out --seeds")
     if study == "trajectory-lstm" and len(data) != len(test):
         raise FirstpathError("give one --test run for each --data run")
     if any(training.samefile(scored) for training, scored in zip(data, test, strict=False)):
@@ -50,7 +53,8 @@ def command(
     if study == "cir-lstm":
         from firstpath.papers.cir import study as cir
 
-        results = cir.run_study(workshop, seed, cir.QUICK if quick else cir.FULL, data)
+        extent = cir.QUICK if quick else cir.FULL
+        results = cir.run_study(workshop, seed, replace(extent, seeds=seeds or (1 if data else extent.seeds)), data)
     else:
         from firstpath.papers.trajectory import study as trajectory
 

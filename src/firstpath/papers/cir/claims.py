@@ -22,7 +22,7 @@ _OUR_OWN = "cir-range-lstm"  # reads more than the paper's network does, so it c
 
 
 def check_claims(results: Mapping[str, Any]) -> list[Claim]:
-    """Each claim, for each data set and protocol."""
+    """Each claim, for each data set and protocol, judged on the mean over the seeds."""
     return [
         claim
         for data in results["data"]
@@ -33,22 +33,22 @@ def check_claims(results: Mapping[str, Any]) -> list[Claim]:
 
 def _claims(where: str, figures: Mapping[str, Any]) -> Iterator[Claim]:
     """The paper gets the benefit of the doubt: its claims are held against the better reading of its network."""
-    errors = {name: error["all"] for name, error in figures["range_error"].items()}
+    summary = figures["over_seeds"]
+    errors = {name: error["mean"] for name, error in summary["range_error"].items()}
     reading = min((name for name in figures["training"] if name != _OUR_OWN), key=errors.__getitem__)
     worst = max(PUBLISHED["range_error"].values())
     yield Claim(f"{where}: range errors are predicted within {worst} m", errors[reading] <= worst, listed(errors))
-    if not (positions := figures["position_error"]):
+    if not (positions := summary["position_error"]):
         return
     ls, wls, wrls = (
-        {count: error["all"] for count, error in positions[name].items()}
+        {count: error["mean"] for count, error in positions[name].items()}
         for name in ("ls", f"wls, {reading}", f"wrls, {reading}")
     )
     means = {name: float(np.mean(list(row.values()))) for name, row in (("ls", ls), ("wls", wls), ("wrls", wrls))}
     holds = all(wrls[count] < wls[count] < ls[count] for count in ls)
     yield Claim(f"{where}: WRLS beats WLS, and WLS beats LS, with any number of anchors", holds, listed(means))
-    gains = {count: 1 - wrls[count] / ls[count] for count in ls}
-    gain = float(np.mean(list(gains.values())))
-    measured = f"{gain:.0%} on average; " + ", ".join(f"{count}: {share:.0%}" for count, share in gains.items())
+    gain = summary["gain"][f"wrls, {reading}"]
+    measured = f"{gain['mean']:.0%}; by seed, from {gain['least']:.0%} to {gain['most']:.0%}"
     claim = f"{where}: WRLS cuts LS's error by about {PUBLISHED['gain']:.0%} or more"
-    yield Claim(claim, gain >= PUBLISHED["gain"] - _GAIN_WITHIN, measured)
+    yield Claim(claim, gain["mean"] >= PUBLISHED["gain"] - _GAIN_WITHIN, measured)
     yield falling(f"{where}: WRLS's error falls with each further anchor", wrls)

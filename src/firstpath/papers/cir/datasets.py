@@ -9,8 +9,8 @@ from firstpath.core.errors import FirstpathError
 from firstpath.core.tracks import STILL_WITHIN, group_rows, positions_at
 from firstpath.core.types import Array, Ranges, Site, Track, encode_ids, index_ids
 from firstpath.formats.ewine import is_ewine, read_ewine
-from firstpath.formats.read import read_anchors, read_ranges, read_truth
-from firstpath.papers.recordings import anchors_beside, run_name, truth_beside
+from firstpath.formats.read import read_truth
+from firstpath.papers.recordings import read_with_anchors, run_name, truth_beside
 
 MIN_LINKS = 5  # one for each fold
 _BETWEEN_RUNS = 3600.0  # s put between joined recordings, so that no window spans two
@@ -60,8 +60,7 @@ def load_dataset(path: Path) -> Dataset:
 
 def _read_table(path: Path) -> tuple[Ranges, Site | None, Array]:
     """Ranges with true values, the anchors if known, and (n, 3) where the tag was, NaN if unknown."""
-    recording, anchors, truth = read_ranges(path), anchors_beside(path), truth_beside(path)
-    ranges, site = recording.ranges, read_anchors(anchors) if anchors else recording.site
+    (ranges, site), truth = read_with_anchors(path), truth_beside(path)
     position = np.full((len(ranges), 3), np.nan)
     if site is not None and truth is not None:
         position = _positions(ranges, site, read_truth(truth))

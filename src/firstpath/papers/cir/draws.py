@@ -1,6 +1,6 @@
 """The position experiment: random sets of anchors around each tag, solved by LS, WLS and WRLS."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -63,14 +63,19 @@ def solve(dataset: Dataset, drawn: Array, solver: str, predicted: Array) -> Arra
     return misses(dataset, drawn, solver, _Predictions(errors))  # type: ignore[arg-type]
 
 
-def misses(dataset: Dataset, drawn: Array, method: str, model: ModelChoice) -> Array:
-    """(draws, 2) m. Each draw is one round of a tag of its own, at a known height."""
-    assert dataset.spots is not None
-    spots, tags = dataset.spots[dataset.ranges.tag[drawn[:, 0]]], tuple(map(str, range(len(drawn))))
+def as_rounds(dataset: Dataset, drawn: Array) -> Ranges:
+    """Each draw as one round of a tag of its own."""
     packets = dataset.ranges.take(drawn.ravel()).columns()
     packets |= {"time": np.zeros(drawn.size), "tag": np.arange(len(drawn), dtype=np.int32).repeat(drawn.shape[1])}
-    rounds = Ranges(**packets, tags=tags, anchors=dataset.ranges.anchors)
-    heights = dict(zip(tags, spots[:, 2], strict=True))
+    return Ranges(**packets, tags=tuple(map(str, range(len(drawn)))), anchors=dataset.ranges.anchors)
+
+
+def misses(dataset: Dataset, drawn: Array, method: str, model: ModelChoice, **columns: Array) -> Array:
+    """(draws, 2) m, at the tags' known heights. `columns` are added to the rounds."""
+    assert dataset.spots is not None
+    spots = dataset.spots[dataset.ranges.tag[drawn[:, 0]]]
+    rounds = replace(as_rounds(dataset, drawn), **columns)  # type: ignore[arg-type]
+    heights = dict(zip(rounds.tags, spots[:, 2], strict=True))
     fixes = locate(rounds, dataset.site, height=heights, method=method, model=model, threads=1).fixes
     position = np.full((len(drawn), 2), np.nan)
     position[fixes.tag] = fixes.position[:, :2]

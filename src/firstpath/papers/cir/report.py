@@ -28,7 +28,7 @@ def write_report(folder: Path, results: Results, datasets: Sequence[Dataset], sc
         " the test packets come from the links that trained the network. With unseen links, five splits between them"
         " test every link once. cir-lstm runs along the taps, cir-lstm-packets across a link's packets, and"
         " diagnostics-lstm reads powers where there are no CIRs. On recordings our own cir-range-lstm joins them:"
-        " it reads the ranges too."
+        " it reads the ranges too. The default is firstpath's tracker, on each draw as a single round."
     )
     page = Report(folder, "From the CIR to ranging error, then weighted least squares", note, results)
     published = results["published"]
@@ -43,6 +43,8 @@ def write_report(folder: Path, results: Results, datasets: Sequence[Dataset], sc
         page.plot(f"{number}-training", _curves(data), "Training loss and validation error, for every split.")
         for protocol in _PROTOCOLS:
             page.heading(f"{data['name']}, {protocol}")
+            if results["size"]["seeds"] > 1:
+                _seed_tables(page, data[protocol]["over_seeds"], results["size"]["seeds"])
             _protocol_tables(page, data[protocol])
         page.heading(f"{data['name']}, positions")
         if not all(scatter.values()):
@@ -51,6 +53,21 @@ def write_report(folder: Path, results: Results, datasets: Sequence[Dataset], sc
         page.plot(f"{number}-fixes", _scatter(scatter), f"Fixes around the truth, with {ANCHOR_COUNTS[0]} anchors.")
         page.plot(f"{number}-anchors", _by_anchors(data), "Position error by the number of anchors, over all tags.")
     page.finish()
+
+
+def _seed_tables(page: Report, summary: Results, seeds: int) -> None:
+    def shown(spread: Mapping[str, float], form: str = ".3f") -> str:
+        return f"{spread['mean']:{form}} ± {spread['sd']:{form}}"
+
+    page.text(
+        f"Mean and standard deviation over {seeds} seeds. The tables after these, and all plots, are of the first."
+    )
+    page.table(["Predictor", "Error"], [(name, shown(error)) for name, error in summary["range_error"].items()])
+    if positions := summary["position_error"]:
+        rows = [
+            (name, *map(shown, row.values()), shown(summary["gain"][name], ".0%")) for name, row in positions.items()
+        ]
+        page.table(["Solver", *map(str, ANCHOR_COUNTS), "Gain on LS"], rows)
 
 
 def _protocol_tables(page: Report, figures: Results) -> None:

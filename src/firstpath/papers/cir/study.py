@@ -9,14 +9,16 @@ import numpy as np
 
 from firstpath.core.tracks import group_rows
 from firstpath.core.types import Array
+from firstpath.learn.site import PARTS
 from firstpath.papers.architectures.recipes import RANGE_RECIPES, Recipe
 from firstpath.papers.cir.claims import PUBLISHED, check_claims
 from firstpath.papers.cir.datasets import Dataset, load_dataset
-from firstpath.papers.cir.default import default_misses
-from firstpath.papers.cir.draws import ANCHOR_COUNTS, DRAWS, SOLVERS, draw_packets, solve
+from firstpath.papers.cir.default import train_default, trained_misses
+from firstpath.papers.cir.draws import ANCHOR_COUNTS, DRAWS, SOLVERS, draw_packets, misses, solve
 from firstpath.papers.cir.offices import PACKETS, simulate_offices
 from firstpath.papers.cir.protocols import FOLDS, SHUFFLED, TEST, UNSEEN, VALIDATION, rotations, train_and_test
 from firstpath.papers.cir.report import write_report
+from firstpath.papers.cir.seeds import over_seeds
 from firstpath.papers.jobs import Job, Workshop
 
 _PATIENCE = 10  # epochs; on unseen links the validation error soon stops falling
@@ -29,10 +31,12 @@ class Size:
     packets: int = PACKETS  # on each simulated link
     draws: int = DRAWS
     changes: Mapping[str, Any] | None = None  # to every recipe
+    seeds: int = 3  # consecutive ones
+    parts: tuple[str, ...] = PARTS  # that the default learns of a site
 
 
 FULL = Size()
-QUICK = Size(packets=12, draws=10, changes={"epochs": 2, "epoch_windows": 128})
+QUICK = Size(packets=12, draws=10, changes={"epochs": 2, "epoch_windows": 128}, seeds=1, parts=("offsets",))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,24 +48,37 @@ class Protocol:
 
 
 def run_study(workshop: Workshop, seed: int, size: Size = FULL, data: Sequence[Path] = ()) -> dict:
-    """Run it all, write results.json and report.html, and return the results. With no `data`, offices are simulated."""
-    datasets = [load_dataset(path) for path in data] or [simulate_offices(seed, size.packets)]
-    readings = [_readings(dataset, size, bool(data)) for dataset in datasets]
+    """Run it all, write results.json and report.html, and return the results. With no `data`, offices are simulated.
+
+    A protocol's figures are the first seed's, but for those under `over_seeds`.
+    """
+    seeds = range(seed, seed + size.seeds)
+    by_seed = [[load_dataset(path)] * len(seeds) for path in data] or [
+        [simulate_offices(s, size.packets) for s in seeds]
+    ]
+    datasets = [versions[0] for versions in by_seed]
     results: dict[str, Any] = {"study": "cir-lstm", "seed": seed, "size": asdict(size), "published": PUBLISHED}
     results["data"], scatters = [], []
-    for dataset, recipes in zip(datasets, readings, strict=True):
-        protocols = {name: run_protocol(workshop, dataset, name, recipes, seed, size) for name in (SHUFFLED, UNSEEN)}
+    for dataset, versions in zip(datasets, by_seed, strict=True):
+        recipes = _readings(dataset, size, bool(data))
+        protocols = {
+            name: [run_protocol(workshop, one, name, recipes, s, size) for one, s in zip(versions, seeds, strict=True)]
+            for name in (SHUFFLED, UNSEEN)
+        }
         results["data"].append(
             {
                 "name": dataset.name,
                 "packets": len(dataset.ranges),
                 "links": int(dataset.link.max()) + 1,
                 "recipes": [asdict(recipe) for recipe in recipes],
-                **{name: protocol.figures for name, protocol in protocols.items()},
+                **{
+                    name: {**runs[0].figures, "over_seeds": over_seeds([run.figures for run in runs])}
+                    for name, runs in protocols.items()
+                },
             }
         )
-        scatters.append({name: protocol.scatter for name, protocol in protocols.items()})
-    results["claims"] = [asdict(claim) for claim in check_claims(results)]
+        scatters.append({name: runs[0].scatter for name, runs in protocols.items()})
+    results["claims"] = [] if size.changes else [asdict(claim) for claim in check_claims(results)]
     workshop.write_results(results)
     write_report(workshop.folder, results, datasets, scatters)
     return results
@@ -89,7 +106,8 @@ def run_protocol(
         for recipe in recipes
         for number, roles in enumerate(splits, 1)
     }
-    done = iter(workshop.run(jobs, f"{dataset.name}, {protocol}").values())
+    stage = f"{dataset.name}, seed {seed}, {protocol}"
+    done = iter(workshop.run(jobs, stage).values())
     for recipe in recipes:
         name, outcomes = recipe.architecture, [next(done) for _ in splits]
         predictions[name] = _gathered(splits, [outcome.arrays["predicted"] for outcome in outcomes])
@@ -111,15 +129,19 @@ def run_protocol(
         return Protocol(figures, {})
     weighted = {f"{solver}, {name}": (solver, predictions[name]) for name in histories for solver in SOLVERS[1:]}
     methods = {"ls": ("ls", dataset.error * 0), **weighted, "wrls, true errors": ("wrls", dataset.error)}
-    misses = {name: {n: solve(dataset, draws[n], *method) for n in draws} for name, method in methods.items()}
-    if held_out == "tag positions":
-        misses["trained default"] = default_misses(workshop, dataset, splits, draws, seed)
-    for name, by_count in misses.items():
+    missed = {name: {n: solve(dataset, draws[n], *method) for n in draws} for name, method in methods.items()}
+    missed["default"] = {n: misses(dataset, draws[n], "tracker", None) for n in draws}
+    jobs = {
+        f"split {n}": Job(train_default, dataset, roles != TEST, size.parts, seed) for n, roles in enumerate(splits, 1)
+    }
+    trained = list(workshop.run(jobs, f"{stage}, the default").values())
+    missed["trained default"] = {n: trained_misses(dataset, splits, trained, draws[n]) for n in draws}
+    for name, by_count in missed.items():
         positions[name] = {
-            str(n): by_tags(np.linalg.norm(missed, axis=1), ranges.tag[draws[n][:, 0]])
-            for n, missed in by_count.items()
+            str(n): by_tags(np.linalg.norm(offsets, axis=1), ranges.tag[draws[n][:, 0]])
+            for n, offsets in by_count.items()
         }
-    return Protocol(figures, {name: misses[name][ANCHOR_COUNTS[0]] for name in list(methods)[: len(SOLVERS)]})
+    return Protocol(figures, {name: missed[name][ANCHOR_COUNTS[0]] for name in list(methods)[: len(SOLVERS)]})
 
 
 def _readings(dataset: Dataset, size: Size, with_ours: bool) -> list[Recipe]:

@@ -16,7 +16,7 @@ _RIVALS = ("rnn", "elm", "bp", *_CONVENTIONAL)
 
 
 def check_claims(results: Mapping[str, Any]) -> list[Claim]:
-    """The headline, then the comparisons of methods, then the sweeps."""
+    """The headline, then the comparisons of methods, then the numbers of anchors and the sweeps."""
     methods, epochs = results["methods"], results["size"]["sweep_epochs"]
     errors = {name: figures["error"] for name, figures in methods.items()}
     seconds = {name: methods[name]["cpu_seconds"] for name in ("elm", "bp", "rnn", "lstm")}
@@ -34,16 +34,22 @@ def check_claims(results: Mapping[str, Any]) -> list[Claim]:
             list(seconds.values()) == sorted(seconds.values()),
             ", ".join(f"{name}: {value:.3g} s" for name, value in seconds.items()),
         ),
+        *_anchor_claims(results["anchors"]),
         *(replace(claim, claim=f"{claim.claim} (after {epochs} epochs)") for claim in _sweep_claims(results)),
+    ]
+
+
+def _anchor_claims(errors: Mapping[str, Mapping[str, float]]) -> list[Claim]:
+    by_count = {count: {name: row[count] for name, row in errors.items()} for count in ("4", "5")}
+    return [
+        *(ordering(f"The LSTM is best with {n} anchors", row, ["lstm"], _RIVALS) for n, row in by_count.items()),
+        falling("The LSTM's error falls from 3 to 5 anchors", errors["lstm"]),
     ]
 
 
 def _sweep_claims(results: Mapping[str, Any]) -> list[Claim]:
     sweep = {name: {value: run["error"] for value, run in runs.items()} for name, runs in results["sweeps"].items()}
-    by_anchors = {count: {name: row[count] for name, row in results["anchors"].items()} for count in ("4", "5")}
     return [
-        *(ordering(f"The LSTM is best with {n} anchors", row, ["lstm"], _RIVALS) for n, row in by_anchors.items()),
-        falling("The LSTM's error falls from 3 to 5 anchors", results["anchors"]["lstm"]),
         ordering("The best learning rate is 0.0001", sweep["learning rate"], ["0.0001"]),
         ordering("Nadam is the best optimiser", sweep["optimiser"], ["nadam"]),
         ordering(

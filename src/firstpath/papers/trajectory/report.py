@@ -15,7 +15,7 @@ from firstpath.papers.trajectory.scene import RECTANGLE, UNSEEN_PATH
 from firstpath.simulate.waveform import PAPER_RADIO, correlator_output, pulse
 
 Results = Mapping[str, Any]
-_DRAWN = {"llse": "0.7", "lstm": "tab:red", "geometric-lstm": "tab:blue"}
+_DRAWN = {"llse": "0.7", "lstm": "tab:red", "geometric-lstm": "tab:blue", "default": "tab:green"}
 
 
 def write_report(folder: Path, results: Results, site: Site, tracks: Mapping[str, Mapping[str, Array]]) -> None:
@@ -24,7 +24,9 @@ def write_report(folder: Path, results: Results, site: Site, tracks: Mapping[str
     note = (
         f"Poulose and Han (2020), simulated with seed {results['seed']}: {size['samples']} samples, networks trained"
         f" for {results['recipe']['epochs']} epochs and sweeps for {size['sweep_epochs']}. Errors are mean horizontal"
-        " distances in metres, and times are CPU seconds on one thread. geometric-lstm is our own design."
+        " distances in metres, and times are CPU seconds on one thread. geometric-lstm is our own design,"
+        " and the default is firstpath's tracker. Only the smoothed rows use later ranges. Routes remember the"
+        " training laps, which the test split retraces."
     )
     page = Report(folder, "From ranges to position with an LSTM", note, results)
     page.heading("The radio")
@@ -40,7 +42,6 @@ def write_report(folder: Path, results: Results, site: Site, tracks: Mapping[str
         rows = [(method, run["error"], run["share_ok"], run.get("cpu_seconds")) for method, run in methods.items()]
         page.table(["Method", "Error", "Share marked ok", "Training time"], rows)
     page.heading("The number of anchors")
-    page.text(f"Here lstm and rnn are trained for {size['sweep_epochs']} epochs, and the others in full.")
     counts = list(results["anchors"]["lstm"])
     page.table(["Method", *counts], [(name, *errors.values()) for name, errors in results["anchors"].items()])
     page.plot("anchors", _anchors(results["anchors"]), "Error on the test split by the number of anchors.")
@@ -96,7 +97,7 @@ def _tracks(site: Site, tracks: Mapping[str, Mapping[str, Array]]) -> Figure:
         axes.fill(*path.T, fill=False, edgecolor="black", linewidth=0.5, zorder=3, label="truth")
         draw_floor(axes, site)
         axes.set(title=title, xlim=(-2, 20), ylim=(-1, 20))
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, markerscale=3)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, markerscale=3)
     return figure
 
 
@@ -117,10 +118,11 @@ def _curves(runs: Results, title: str) -> Figure:
 
 
 def _anchors(errors: Results) -> Figure:
-    figure = new_figure(7, 4)
+    figure = new_figure(8, 4)
     axes = figure.subplots()
     for name, by_count in errors.items():
-        axes.plot(list(by_count), list(by_count.values()), marker="o", label=name)
+        style = "s--" if "default" in name else "o-"  # there are more methods than colours
+        axes.plot(list(by_count), list(by_count.values()), style, label=name)
     axes.set(xlabel="anchors", ylabel="mean error (m)")
     _plain_log(axes)
     figure.legend(loc="outside right upper")

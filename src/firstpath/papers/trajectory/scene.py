@@ -7,9 +7,9 @@ import numpy as np
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import UNNAMED_TAG, Array, Ranges, Site, Track
-from firstpath.formats.read import read_anchors, read_ranges, read_truth
+from firstpath.formats.read import read_truth
 from firstpath.papers.architectures.positions import is_level
-from firstpath.papers.recordings import anchors_beside, run_name, truth_beside
+from firstpath.papers.recordings import read_with_anchors, run_name, truth_beside
 from firstpath.pipeline.rounds import prepare
 from firstpath.simulate.waveform import measure_distances
 
@@ -59,15 +59,14 @@ def _on_floor(points: Array) -> Array:
 
 def load_run(path: Path) -> Run:
     """A recording with the anchors and truth beside it. Tags that stay level are given their mean height."""
-    recording, anchors, truth_path = read_ranges(path), anchors_beside(path), truth_beside(path)
-    site = read_anchors(anchors) if anchors else recording.site
+    (ranges, site), truth_path = read_with_anchors(path), truth_beside(path)
     if site is None or truth_path is None:
         raise FirstpathError(f"{path} needs anchors.csv and {run_name(path)}.truth.csv in its folder")
     truth = read_truth(truth_path)
     heights = truth.position[:, 2] if site.has_heights else np.zeros(1)
     if np.isnan(heights).any():
         raise FirstpathError(f"{truth_path} needs a column z, since the anchors have heights")
-    ranges = prepare(recording.ranges, site)[0]
+    ranges = prepare(ranges, site)[0]
     if not len(ranges):
         raise FirstpathError(f"{path} has no usable ranges from the anchors in its folder")
     ranges = Ranges(ranges.time, ranges.tag, ranges.anchor, ranges.range, ranges.tags, ranges.anchors)

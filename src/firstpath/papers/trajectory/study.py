@@ -1,4 +1,4 @@
-"""Every experiment of the paper, and the same networks on an unseen path and on real runs."""
+"""Every experiment of the paper, with the default tracker beside its methods, also on an unseen path and real runs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from firstpath.core.types import Array
+from firstpath.learn.site import PARTS
 from firstpath.papers.architectures.loop import OPTIMISERS
 from firstpath.papers.architectures.recipes import POSITION_RECIPES, Recipe
 from firstpath.papers.jobs import Job, Outcome, Workshop
@@ -15,9 +16,10 @@ from firstpath.papers.recordings import run_name
 from firstpath.papers.trajectory.claims import PUBLISHED, check_claims
 from firstpath.papers.trajectory.report import write_report
 from firstpath.papers.trajectory.scene import RECTANGLE, SAMPLES, UNSEEN_PATH, Run, load_run, simulate_walk
-from firstpath.papers.trajectory.trials import after_split, score, train, trilaterated
+from firstpath.papers.trajectory.trials import after_split, score, train, train_default, trilaterated, without_routes
 
 SOLVERS = ("llse", "mle", "centroid")
+UNTRAINED, TRAINED, WITH_ROUTES = "default", "trained default", "trained default with routes"
 ANCHOR_COUNTS = (3, 4, 5)
 _BY_ANCHORS = ("lstm", "rnn", "bp", "elm", "fingerprint", "geometric-lstm")
 _ON_REAL_RUNS = ("lstm", "geometric-lstm")
@@ -32,11 +34,16 @@ class Size:
     sweep_epochs: int = 10
     changes: Mapping[str, Any] | None = None  # to every recipe
     real_rows: int | None = None  # of each recording
+    parts: tuple[str, ...] = PARTS  # that the default learns of a site
 
 
 FULL = Size()
 QUICK = Size(
-    samples=700, sweep_epochs=2, changes={"epochs": 2, "epoch_windows": 30, "widths": (32, 32)}, real_rows=8000
+    samples=700,
+    sweep_epochs=1,
+    changes={"epochs": 2, "epoch_windows": 30, "widths": (32, 32)},
+    real_rows=8000,
+    parts=("offsets", "routes"),
 )
 
 
@@ -75,7 +82,7 @@ def run_study(workshop: Workshop, seed: int, size: Size = FULL, real: Sequence[t
         "sweeps": run_sweeps(workshop, halls[ANCHOR_COUNTS[0]], seed, size),
         "anchors": by_anchor_count(workshop, halls, seed, size),
     }
-    results["claims"] = [asdict(claim) for claim in check_claims(results)]
+    results["claims"] = [] if size.changes else [asdict(claim) for claim in check_claims(results)]
     workshop.write_results(results)
     write_report(workshop.folder, results, halls[ANCHOR_COUNTS[0]].site, tracks)
     return results
@@ -87,6 +94,7 @@ def compare_methods(
     """Each method's figures with three anchors, and its tracks on the test split and on the unseen path."""
     jobs = {name: Job(train, hall, recipe(name, size), seed) for name in POSITION_RECIPES}
     jobs["lstm, trilaterated labels"] = Job(train, trilaterated(hall), recipe("lstm", size), seed)
+    jobs[WITH_ROUTES] = Job(train_default, hall, size.parts, seed)
     models = workshop.run(jobs, "training")
     filling = recipe("lstm", size).steps - 1
     test = _scores(workshop, after_split(hall), models, filling)
@@ -107,6 +115,7 @@ def compare_methods(
 def on_real_runs(workshop: Workshop, training: Run, test: Run, seed: int, size: Size) -> dict[str, dict]:
     """Train on one recording and score on another."""
     jobs = {name: Job(train, training, recipe(name, size), seed, _REAL_TRAINING_SHARE) for name in _ON_REAL_RUNS}
+    jobs[WITH_ROUTES] = Job(train_default, training, size.parts, seed, _REAL_TRAINING_SHARE)
     models = workshop.run(jobs, "training on a recording")
     return {
         name: {**scored.settings, **(models[name].settings["history"] if name in models else {})}
@@ -128,14 +137,13 @@ def run_sweeps(workshop: Workshop, hall: Run, seed: int, size: Size) -> dict[str
 
 
 def by_anchor_count(workshop: Workshop, halls: Mapping[int, Run], seed: int, size: Size) -> dict[str, dict[str, float]]:
-    """Figure 17: each method's error by the number of anchors. The two slow networks get the sweeps' epochs."""
-    recipes = {name: recipe(name, size) for name in _BY_ANCHORS}
-    recipes |= {name: replace(recipes[name], epochs=size.sweep_epochs) for name in ("lstm", "rnn")}
-    jobs = {f"{name} {n}": Job(train, halls[n], recipes[name], seed) for n in halls for name in recipes}
+    """Figure 17: each method's error by the number of anchors."""
+    jobs = {f"{name} {n}": Job(train, halls[n], recipe(name, size), seed) for n in halls for name in _BY_ANCHORS}
+    jobs |= {f"{WITH_ROUTES} {n}": Job(train_default, halls[n], size.parts, seed) for n in halls}
     trained = workshop.run(jobs, "more anchors")
     errors: dict[str, dict[str, float]] = {}
     for count, hall in halls.items():
-        models = {name: trained[f"{name} {count}"] for name in _BY_ANCHORS}
+        models = {name: trained[f"{name} {count}"] for name in (*_BY_ANCHORS, WITH_ROUTES)}
         for name, scored in _scores(workshop, after_split(hall), models, recipe("lstm", size).steps - 1).items():
             errors.setdefault(name, {})[str(count)] = scored.settings["error"]
     return errors
@@ -144,8 +152,12 @@ def by_anchor_count(workshop: Workshop, halls: Mapping[int, Run], seed: int, siz
 def _scores(
     workshop: Workshop, run: Run, models: Mapping[str, Outcome], skipped: int, solvers: Sequence[str] = SOLVERS
 ) -> dict[str, Outcome]:
-    methods: dict[str, Outcome | str] = {**models, **{name: name for name in solvers}}
-    return workshop.run({name: Job(score, run, method, skipped) for name, method in methods.items()}, "scoring")
+    """Every method uses only the past, as the paper's do. The default is also scored as `locate` runs it, smoothed."""
+    defaults: dict[str, Outcome | str] = {UNTRAINED: "tracker", TRAINED: without_routes(models[WITH_ROUTES])}
+    methods = {**models, **defaults, **{name: name for name in solvers}}
+    jobs = {name: Job(score, run, method, skipped) for name, method in methods.items()}
+    jobs |= {f"{name}, smoothed": Job(score, run, method, skipped, False) for name, method in defaults.items()}
+    return workshop.run(jobs, "scoring")
 
 
 def _pair_name(training: Path, test: Path) -> str:

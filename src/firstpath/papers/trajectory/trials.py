@@ -1,6 +1,7 @@
-"""The study's two kinds of job: training a model, and scoring a method."""
+"""The study's jobs: training a network or a site model, and scoring a method."""
 
 import time
+from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -9,7 +10,10 @@ import numpy as np
 from firstpath.core.tracks import positions_at
 from firstpath.core.types import Status, Track
 from firstpath.evaluate.metrics import evaluate
-from firstpath.models.position.network import PositionNetwork
+from firstpath.learn.data import load_runs
+from firstpath.learn.site import train_site
+from firstpath.models.position.network import KIND, PositionNetwork
+from firstpath.models.site.model import SiteModel
 from firstpath.papers.architectures.positions import PositionTask, train_position_model
 from firstpath.papers.architectures.recipes import Recipe
 from firstpath.papers.jobs import Outcome
@@ -37,6 +41,18 @@ def train(run: Run, recipe: Recipe, seed: int, share: float = TRAINING_SHARE) ->
     return replace(model, settings={**model.settings, "history": asdict(history)})
 
 
+def train_default(run: Run, parts: Collection[str], seed: int, share: float = TRAINING_SHARE) -> Outcome:
+    """What `firstpath train` learns from the same rounds and their truth."""
+    start, ranges = time.thread_time(), run.ranges.take(run.ranges.time < split_time(run, share))
+    model = train_site(load_runs([ranges], [run.truth], run.site, run.height), seed=seed, parts=parts).model.to_file()
+    return replace(model, settings={**model.settings, "history": {"cpu_seconds": time.thread_time() - start}})
+
+
+def without_routes(model: Outcome) -> Outcome:
+    """A site model that does not remember where its tags went."""
+    return replace(SiteModel.from_file(model), routes=None).to_file()
+
+
 def trilaterated(run: Run) -> Run:
     """The run with the paper's linear solver in place of its truth."""
     fixes = locate(run.ranges, run.site, height=run.height, method="llse", threads=1).fixes
@@ -48,9 +64,13 @@ def after_split(run: Run) -> Run:
     return replace(run, ranges=run.ranges.take(run.ranges.time >= split_time(run)))
 
 
-def score(run: Run, method: Outcome | str, skipped: int = 0) -> Outcome:
-    """Locate with a trained model or a named solver, and score all fixes but the first `skipped`."""
-    options: dict[str, Any] = {"method": method} if isinstance(method, str) else {"model": PositionNetwork(method)}
+def score(run: Run, method: Outcome | str, skipped: int = 0, causal: bool = True) -> Outcome:
+    """Locate with a trained model or a named method, and score all fixes but the first `skipped`."""
+    options: dict[str, Any] = {"causal": causal}
+    if isinstance(method, str):
+        options["method"] = method
+    else:
+        options["model"] = (PositionNetwork if method.kind == KIND else SiteModel).from_file(method)
     head = run.ranges.take(slice(len(run.site.anchors)))
     locate(head, run.site, height=run.height, threads=1, **options)  # loads compiled code, which is not to be timed
     start = time.thread_time()
