@@ -3,14 +3,27 @@ BIN := .venv/bin
 SOURCES := $(shell find src -name '*.py')
 
 AXE := .venv/node_modules/axe-core/axe.min.js
+OLDEST := .venv/oldest
+APT_INSTALL := sh -c '[ "$$(id -u)" = 0 ] || sudo=sudo; $$sudo apt-get update -qq && \
+	$$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$$@" >/dev/null' apt-get
 
-.PHONY: demo test check benchmark accuracy programs
+.PHONY: demo test oldest check benchmark accuracy programs
 
 demo: .venv/demo-ready .venv/compiled
 	$(BIN)/firstpath demo
 
 test: programs .venv/ready .venv/compiled $(AXE)
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+# A quick subset against the built wheel, with the oldest versions that pyproject.toml allows and no PyTorch.
+# The tools that those tests use take whichever versions fit. The oldest versions have wheels for Python 3.11 and 3.12.
+oldest: programs | $(BIN)/python
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(BIN)/python .ci/oldest.py > $(OLDEST)/constraints.txt
+	grep -E '^(pytest|hypothesis)==' requirements-dev.txt >> $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/pip install --quiet --no-compile --only-binary :all: -c $(OLDEST)/constraints.txt \
+		".[live,cluster,mavlink,mcap]" pytest hypothesis evo httpx mcap-ros2-support openpyxl pandas pynmea2
+	PYTHONPATH= $(OLDEST)/bin/python -m pytest --quiet --disable-warnings @.ci/oldest-tests.txt
 
 check: .venv/ready
 	$(BIN)/ruff check .
@@ -28,13 +41,14 @@ accuracy: .venv/ready .venv/compiled
 programs:
 	@PATH="$$PATH:/usr/sbin"; for program in chromium mosquitto openssl npm; do \
 		command -v $$program >/dev/null || missing="$$missing $$program"; done; \
-	[ -z "$$missing" ] || { [ "$$(id -u)" = 0 ] || sudo=sudo; $$sudo apt-get update -qq && \
-		$$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $$missing fonts-dejavu-core >/dev/null; }
+	[ -z "$$missing" ] || $(APT_INSTALL) $$missing fonts-dejavu-core
 
 $(AXE): | programs $(BIN)/python
 	npm install --silent --no-save --no-audit --no-fund --ignore-scripts --prefix .venv axe-core@4.14.1
 
+# Debian and Ubuntu ship Python's venv module apart from Python.
 $(BIN)/python:
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(APT_INSTALL) python3-venv
 	$(PYTHON) -m venv .venv
 
 # The demo needs none of the development tools, only their versions.
