@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 import signal
 import time
@@ -195,6 +196,16 @@ def test_an_operator_finds_follows_and_looks_back_by_keyboard(browser, serve, tm
         expect(page.locator("#state")).to_have_text("live")
         assert not violations(page)
     assert not errors
+    page.close()
+
+
+def test_a_robots_heading_and_its_antennas_links_are_shown(browser, serve):
+    service, page = serve("scenario:robots"), browser.new_page()
+    page.goto(service.url)
+    page.locator("#tags [role=option]", has_text="rover").click()
+    expect(page.locator("#facts")).to_contain_text(re.compile(r"heading -?\d° ± \d+°"))  # its first leg is along +x
+    links = until(lambda: len(found := service.get("/api/tags/rover").json()["links"]) == 8 and found)
+    assert np.median([abs(link["misfit"]) for link in links]) < 0.15
     page.close()
 
 

@@ -1,7 +1,8 @@
+import re
 import time
 
 import numpy as np
-from devices.boards import BOARDS, SLOTS, place
+from devices.boards import BOARDS, HEX_IDS, SLOTS, distances, place
 from live.harness import Terminal, until, write_site
 
 from firstpath.live.sources.shell import ShellWaker
@@ -36,6 +37,25 @@ def test_a_dwm1001_is_woken_unplugged_and_found_streaming(serve, tmp_path):
     np.testing.assert_allclose([fix["time"], fix["x"], fix["y"]], [3.4, *place(34)[:2]], atol=0.15)
     assert len(service.get("/api/site").json()["anchors"]) == 4
     service.stop()
+
+
+def test_a_reyax_module_is_polled_for_each_anchor_in_turn(serve, refused, anchors, tmp_path):
+    source = f"serial:{tmp_path / 'board'}?format=reyax"
+    assert "needs --anchors" in refused("serve", source, "--no-web")
+    metres, asked = dict(zip(HEX_IDS, distances(0), strict=True)), []
+    with Terminal(tmp_path / "board") as board:
+        service = serve(source, "--anchors", anchors, "--height", 1)
+        service.said("connected")
+        while len(asked) < 24:
+            for address in re.findall(r"AT\+ANCHOR_SEND=(\w+),", board.read_until(b"\r\n").decode()):
+                asked.append(address)
+                time.sleep(0.04)
+                if len(asked) != 6:  # once, a peer is out of reach
+                    board.write(f"+OK\r\n+ANCHOR_RCV={address},4,PONG,{metres[address] * 100:.0f} cm\r\n".encode())
+        assert asked[:24] == list(HEX_IDS) * 6
+        fix = until(lambda: service.get("/api/tags").json())[0]
+        np.testing.assert_allclose([fix["x"], fix["y"]], place(0)[:2], atol=0.1)
+        service.stop()
 
 
 def test_two_ports_with_a_binary_and_an_unnamed_board(serve, tmp_path):

@@ -51,7 +51,7 @@ def test_a_device_log_replays_at_its_pace_with_no_anchors_file(serve, tmp_path):
 def test_two_walks_of_one_tag_are_not_mixed(refused, tmp_path):
     for name in "ab":
         (tmp_path / name).write_bytes(BOARDS["les"].log())
-    assert "same tag" in refused("serve", tmp_path / "a", tmp_path / "b", "--no-web")
+    assert "at the same times" in refused("serve", tmp_path / "a", tmp_path / "b", "--no-web")
 
 
 def test_a_scenario_loops_with_its_walls(serve):

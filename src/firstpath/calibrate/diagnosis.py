@@ -65,7 +65,7 @@ def diagnose(site: Site, recent: Sample, whole: Sample | None = None) -> Diagnos
     stories = [story for story in ever.stories if _still_holds(story, now)]
     named = {anchor for story in stories for anchor in story.anchors}
     stories += [story for story in now.stories if named.isdisjoint(story.anchors)]
-    likeliest = now.likeliest and _describe(now.likeliest, site, origin)
+    likeliest = _describe(now.likeliest, site, origin) if now.likeliest else None
     fit = now.likeliest.fit if now.likeliest else now.best
     fitting = tuple(site.anchors[index] for index in _fitting(fit)) if fit else ()
     return Diagnosis(tuple(_describe(story, site, origin) for story in stories), None, likeliest, fitting)

@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import inspect
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ import typer
 from firstpath.cli.console import say, say_skipped
 from firstpath.core.errors import FirstpathError
 from firstpath.core.text import printable
-from firstpath.formats.options import NamingOptions
+from firstpath.formats.options import NamingOptions, naming_for
 
 if TYPE_CHECKING:
     from firstpath.core.types import Recording, Site, Track
@@ -82,10 +81,6 @@ def parse_point(text: str | None) -> tuple[float, ...] | None:
         raise FirstpathError("--inside takes X,Y or X,Y,Z in metres, such as 4,2.5") from None
 
 
-TABLES = ("ranges", "anchors", "truth", "fixes", "imu", "odometry", "body")
-_FOR_TABLE = re.compile(rf"({'|'.join(TABLES)}):(?=\S)")
-
-
 def _repeated(*names: str, metavar: str, help: str) -> Any:
     return typer.Option(*names, metavar=f"[TABLE:]{metavar}", help=help)
 
@@ -115,22 +110,7 @@ class Reading:
 
     def of(self, table: str, main: str = "ranges") -> NamingOptions:
         """The keywords for one table's reader. `main` is the table that values with no table's name are for."""
-
-        def own(values: list[str] | None) -> list[str]:
-            found = [(_FOR_TABLE.match(value), value) for value in values or ()]
-            return [
-                value[start.end() if start else 0 :] for start, value in found if (start[1] if start else main) == table
-            ]
-
-        header, pattern = own(self.header), own(self.pattern)
-        if len(header) > 1 or len(pattern) > 1:
-            raise FirstpathError(f"give --header or --pattern once for the {table}")
-        return {
-            "columns": ",".join(own(self.columns)),
-            "header": "".join(header),
-            "pattern": "".join(pattern),
-            "topic": own(self.topic),
-        }
+        return naming_for(table, self.columns, self.header, self.pattern, self.topic, main)
 
     def of_ranges(self) -> dict[str, Any]:
         """The keywords for `read_ranges`."""

@@ -1,10 +1,15 @@
 """What a user may say about a file's layout. This loads no NumPy, as the command line imports it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
 from firstpath.core.errors import FirstpathError
+
+TABLES = ("ranges", "anchors", "truth", "fixes", "imu", "odometry", "body")
+_FOR_TABLE = re.compile(rf"({'|'.join(TABLES)}):(?=\S)")
+Values = Sequence[str] | None
 
 
 class NamingOptions(TypedDict, total=False):
@@ -14,6 +19,28 @@ class NamingOptions(TypedDict, total=False):
     header: Sequence[str] | str | None  # for a table that has none
     pattern: str | None  # of home-made lines, with a {name} for each value
     topic: Sequence[str] | str | None  # a bag's topics, as globs, or a workbook's sheet
+
+
+def naming_for(
+    table: str, columns: Values, header: Values, pattern: Values, topic: Values = None, main: str = "ranges"
+) -> NamingOptions:
+    """One table's share of a command's options. A value is for `main`, unless it starts with a name, as `truth:`."""
+
+    def own(values: Values) -> list[str]:
+        found = [(_FOR_TABLE.match(value), value) for value in values or ()]
+        return [
+            value[start.end() if start else 0 :] for start, value in found if (start[1] if start else main) == table
+        ]
+
+    header, pattern = own(header), own(pattern)
+    if len(header) > 1 or len(pattern) > 1:
+        raise FirstpathError(f"give --header or --pattern once for the {table}")
+    return {
+        "columns": ",".join(own(columns)),
+        "header": "".join(header),
+        "pattern": "".join(pattern),
+        "topic": own(topic),
+    }
 
 
 @dataclass(frozen=True)

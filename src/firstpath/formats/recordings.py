@@ -1,7 +1,7 @@
 """Joining recordings, picking their tags, and spelling their anchors as a site does."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any, TypeVar
@@ -13,7 +13,13 @@ from firstpath.core.text import listing, match_ids
 from firstpath.core.types import UNNAMED_TAG, Fixes, Imu, Odometry, Ranges, Recording, Site, Track, index_ids
 
 Tagged = TypeVar("Tagged", Ranges, Fixes, Track, Imu, Odometry)
+STREAMS = ("ranges", "arrivals", "imu", "odometry")  # a recording's tables that run in time
 OVERLAP = 1.0  # s that two files' rows of one link may share, as when a logger starts a new file
+
+
+def streams_of(recording: Recording) -> dict[str, Any]:
+    """Those of its STREAMS that it has."""
+    return {name: rows for name in STREAMS if (rows := getattr(recording, name)) is not None}
 
 
 def join(recordings: Sequence[Recording], names: Sequence[str]) -> Recording:
@@ -28,7 +34,7 @@ def join(recordings: Sequence[Recording], names: Sequence[str]) -> Recording:
                     "if they are of different tags, name each with `convert --tag-id`"
                 )
     parts: dict[str, Any] = {}
-    for name in ("ranges", "arrivals", "imu", "odometry"):
+    for name in STREAMS:
         if present := [rows for recording in recordings if (rows := getattr(recording, name)) is not None]:
             rows = type(present[0]).concatenate(present)
             parts[name] = rows.take(np.argsort(rows.time, kind="stable"))
@@ -52,12 +58,14 @@ def _spans(ranges: Ranges) -> dict[tuple[str, str, str], tuple[float, float]]:
     return {(ranges.tags[tag], names[anchor], names[other]): (start, end) for tag, anchor, other, start, end in rows}
 
 
-def spelt_as(recording: Recording, anchors: Sequence[str]) -> Recording:
+def spelt_as(
+    recording: Recording, anchors: Sequence[str], match: Callable[..., tuple[str, ...]] = match_ids
+) -> Recording:
     """With hex ids spelt as among these anchors."""
-    if (ids := match_ids(recording.ranges.anchors, anchors)) != recording.ranges.anchors:
+    if (ids := match(recording.ranges.anchors, anchors)) != recording.ranges.anchors:
         recording = replace(recording, ranges=replace(recording.ranges, anchors=ids))
     if (arrivals := recording.arrivals) is not None:
-        senders, receivers = match_ids(arrivals.senders, anchors), match_ids(arrivals.receivers, anchors)
+        senders, receivers = match(arrivals.senders, anchors), match(arrivals.receivers, anchors)
         recording = replace(recording, arrivals=replace(arrivals, senders=senders, receivers=receivers))
     return recording
 
@@ -77,6 +85,12 @@ def of_tags(rows: Tagged, tags: Sequence[str]) -> Tagged:
     kept = tuple(tag for tag in rows.tags if tag in tags)
     tag = index_ids(rows.tags, kept)[rows.tag]
     return replace(rows, tag=tag, tags=kept).take(tag >= 0)
+
+
+def with_own_tags(rows: Tagged) -> Tagged:
+    """Listing only the tags that have rows."""
+    used, tag = np.unique(rows.tag, return_inverse=True)
+    return replace(rows, tag=tag.astype(np.int32), tags=tuple(rows.tags[code] for code in used.tolist()))
 
 
 def tags_of(recording: Recording) -> list[str]:

@@ -107,6 +107,8 @@ def bind(address: Address, kind: socket.SocketKind) -> socket.socket:
     try:
         if kind == socket.SOCK_STREAM:
             listener = socket.create_server(where[:2], family=family, backlog=socket.SOMAXCONN)
+            # Connections inherit this. Without it, each answer to a kept-alive client waits 40 ms for an ACK.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         else:
             listener = socket.socket(family, kind)
             listener.bind(where)

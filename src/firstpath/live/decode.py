@@ -1,4 +1,4 @@
-"""One sender's bytes to rounds, in a dialect that is named or else recognised on the fly."""
+"""One sender's bytes to rounds and samples, in a dialect that is named or else recognised on the fly."""
 
 import time
 from collections import Counter
@@ -12,9 +12,9 @@ from firstpath.formats.devices.layout import Layout
 from firstpath.formats.devices.logs import FORMATS, dialect_named, why_no_ranges
 from firstpath.formats.devices.named import NamedLines
 from firstpath.formats.devices.parser import GARBLED, NO_ANSWER, NO_RANGES, Parser
-from firstpath.formats.devices.rounds import Round
+from firstpath.formats.devices.rounds import Round, Sample
 from firstpath.formats.devices.timeline import Timeline
-from firstpath.formats.options import Naming, NamingOptions
+from firstpath.formats.options import Naming, NamingOptions, naming_for
 from firstpath.live.addresses import Address
 from firstpath.live.ledger import Ledger
 from firstpath.site.schema import Serve
@@ -25,8 +25,11 @@ PER_METRE = {"m": 1.0, "cm": 100.0, "mm": 1000.0}
 PATIENCE = 10  # reads without a range, after which the user is told why
 
 
-def naming_options(options: Serve) -> NamingOptions:
-    return {"columns": ",".join(options.columns), "header": options.header, "pattern": options.pattern}
+Rows = tuple[list[Round], list[Sample]]
+
+
+def naming_options(options: Serve, table: str = "ranges") -> NamingOptions:
+    return naming_for(table, options.columns, options.header, options.pattern, options.topic)
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Decoding:
     def of(cls, address: Address, options: Serve, anchors: tuple[str, ...]) -> "Decoding":
         format, rate = address.options.get("format", options.format), address.number("rate", options.rate, 1e-6, 1e6)
         parser = dialect_named(format or "jsonl")(rate)  # refuses a bad name or rate now, not at the first byte
-        label = "standard input" if address.label == "-" else address.label
+        label = _label(address)
         if (units := address.options.get("units", options.units or "m")) not in PER_METRE:
             raise FirstpathError(f"{label}: units must be m, cm or mm")
         ids = address.options.get("tag"), address.options.get("anchor")
@@ -55,12 +58,22 @@ class Decoding:
         named = partial(NamedLines, rate, naming, anchors, address.options.get("units", options.units))
         return replace(decoding, format=named().name, per_metre=1.0, named=named)
 
+    @classmethod
+    def of_sensor(cls, address: Address, options: Serve, table: str) -> "Decoding":
+        """Lines of JSON or of a table. Samples with no tag are of the only body, whoever sends them."""
+        named = partial(NamedLines, None, Naming.of(**naming_options(options, table)))
+        return cls(_label(address), named().name, None, address.options.get("tag", UNNAMED_TAG), None, 1.0, named)
+
     def parsers(self) -> list[Parser]:
         """A new one for each dialect that a sender may speak."""
         if self.named:
             return [self.named()]
         dialects = [dialect_named(self.format)] if self.format else [d for d in FORMATS.values() if d.marks]
         return [dialect(self.rate) for dialect in dialects]
+
+
+def _label(address: Address) -> str:
+    return "standard input" if address.label == "-" else address.label
 
 
 class Shared:
@@ -72,7 +85,7 @@ class Shared:
 
 
 class Decoder:
-    """Until a dialect is known, all parsers read along, and the first to find a round wins."""
+    """Until a dialect is known, all parsers read along, and the first to find a round or a sample wins."""
 
     def __init__(self, decoding: Decoding, sender: str | None, shared: Shared, ledger: Ledger) -> None:
         self._decoding, self._ledger = decoding, ledger
@@ -87,41 +100,40 @@ class Decoder:
             parser.timeline.keeps_stated = True
             self._candidates.append(parser)
 
-    def feed(self, data: bytes, arrival: float, message: bool) -> list[Round]:
+    def feed(self, data: bytes, arrival: float, message: bool) -> Rows:
         """Parse what one read gave. A `message`, such as a datagram, holds whole records."""
         if self.parser:
-            rounds = self.parser.feed(data, arrival if self._timed else None, final=message)
+            rows = self._parse(self.parser, data, arrival, message)
             # Messages under one name may come from several programs, each with its own dialect.
-            if rounds or not message:
-                return rounds
+            if any(rows) or not message:
+                return rows
         self._reads += 1
         if self._reads == 1 and not message and len(data) >= STORED_LOG_BYTES:
             self._timed = False
         for parser in self._candidates:
-            if parser is not self.parser and (
-                rounds := parser.feed(data, arrival if self._timed else None, final=message)
-            ):
+            if parser is not self.parser and any(rows := self._parse(parser, data, arrival, message)):
                 if self.parser:
                     self.parser.skipped = Counter()
                 elif not message:
                     self._ledger.skipped.update(parser.skipped)
                 self.parser, parser.skipped = parser, self._ledger.skipped
                 self._ledger.say_once(f"{self._decoding.label}: reading {parser.name}")
-                return rounds
-        if self.parser:
-            return []
-        if message and data:
+                return rows
+        if not self.parser and message and data:
             self._ledger.skipped["message without ranges"] += 1
-        if self._reads % PATIENCE == 0:
+        if not self.parser and self._reads % PATIENCE == 0:
             self._explain()
-        return []
+        return [], []
 
-    def finish(self) -> list[Round]:
+    def _parse(self, parser: Parser, data: bytes, arrival: float, message: bool) -> Rows:
+        return parser.feed(data, arrival if self._timed else None, final=message), parser.take_samples()
+
+    def finish(self) -> Rows:
         """The sender has gone. What it left unfinished is read, or counted."""
-        rounds = self.feed(b"", time.time(), message=True)
+        rows = self.feed(b"", time.time(), message=True)
         if self.parser:
             self.parser.end_of_stream()
-        return rounds
+        return rows
 
     def why_nothing(self) -> str:
         """The end of a sentence about a sender that has given no range."""

@@ -9,10 +9,10 @@ from dataclasses import replace
 from math import inf
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.types import Ranges
-from firstpath.formats.devices.rounds import Round, to_ranges
+from firstpath.core.types import Ranges, Recording
+from firstpath.formats.devices.rounds import Round, Sample, to_ranges, to_recording
 from firstpath.live.bulk import WORTH_IT, read_plain_rows
-from firstpath.live.decode import Decoder, Decoding, Shared
+from firstpath.live.decode import Decoder, Decoding, Rows, Shared
 from firstpath.live.engine import Engine
 from firstpath.live.ledger import Ledger
 
@@ -30,6 +30,7 @@ class Intake:
         self.shared = Shared()
         self.connections = 0  # open TCP connections of all sources
         self._waiting: list[tuple[float, list[Round] | Ranges]] = []  # each with its units per metre
+        self._samples: list[Sample] = []
         self._resting: list[Callable[[], None]] = []
         self._layout_version = 0
         self._timer: asyncio.Handle | None = None
@@ -43,6 +44,10 @@ class Intake:
         else:
             self._waiting.append((per_metre, ranges))
         self._schedule(0.0)
+
+    def add_rows(self, rows: Rows, per_metre: float) -> None:
+        self._samples += rows[1]
+        self.add(rows[0], per_metre)
 
     def when_rested(self, read: Callable[[], None]) -> bool:
         """Whether the intake is resting. If so, `read` is called just before the next batch."""
@@ -70,7 +75,9 @@ class Intake:
             self._layout_version = self.shared.layout.version
             self.engine.learn_site(self.shared.layout.site())
         whole = all(isinstance(part, list) and all(piece.whole for piece in part) for _, part in waiting)
-        self.engine.receive(self._join(waiting), inf if everything else start, whole)
+        samples, self._samples, ranges = self._samples, [], self._join(waiting)
+        recording = replace(to_recording([], samples), ranges=ranges) if samples else Recording(ranges)
+        self.engine.receive(recording, inf if everything else start, whole)
         end = time.monotonic()
         self._rested_at = min(end + 2 * (end - start), max(start + LONGEST_CYCLE, end))
         self._schedule(self.engine.tracker.due)
@@ -116,9 +123,9 @@ class Inlet:
         self, data: bytes, key: object = None, name: str | None = None, *, message: bool, arrival: float | None = None
     ) -> None:
         decoder = self.decoder(key, name)
-        if rounds := decoder.feed(data, arrival or time.time(), message):
+        if any(rows := decoder.feed(data, arrival or time.time(), message)):
             self.dialect = decoder.parser.name if decoder.parser else None
-            self.intake.add(rounds, self._decoding.per_metre)
+            self.intake.add_rows(rows, self._decoding.per_metre)
 
     def feed_many(self, messages: list[bytes]) -> bool:
         """Take many senders' messages at once, if they are plain rows. Otherwise each must go to `feed`."""
@@ -128,8 +135,8 @@ class Inlet:
         return True
 
     def end(self, key: object = None) -> None:
-        if (decoder := self._decoders.pop(key, None)) and (rounds := decoder.finish()):
-            self.intake.add(rounds, self._decoding.per_metre)
+        if (decoder := self._decoders.pop(key, None)) and any(rows := decoder.finish()):
+            self.intake.add_rows(rows, self._decoding.per_metre)
         self.dialect = self._decoding.format
 
     def post(self, data: bytes | None, key: object = None, name: str | None = None, *, message: bool = False) -> None:

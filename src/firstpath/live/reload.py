@@ -7,7 +7,7 @@ from pathlib import Path
 from firstpath.core.errors import FirstpathError
 from firstpath.live.engine import Engine, warm_up
 from firstpath.live.ledger import Ledger
-from firstpath.live.premises import Description, Premises
+from firstpath.live.premises import RELOADED, Description, Premises
 from firstpath.site.file import load_site_file
 
 POLL = 0.5  # s; a file must stay the same this long, so that it is not read half-written
@@ -68,4 +68,4 @@ class Reloader:
     def _read_options(self) -> object:
         """Those that only a start takes in."""
         path = self._description.site_file
-        return path and load_site_file(path).serve.model_copy(update={"floor_plan": None, "extent": None})
+        return path and load_site_file(path).serve.model_copy(update=dict.fromkeys(RELOADED))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from firstpath.core.roster import Roster, with_room
-from firstpath.core.types import Array, Fixes, Ranges, Site, index_ids
+from firstpath.core.tracks import antenna_offsets
+from firstpath.core.types import Array, Bodies, Fixes, Ranges, Site, index_ids
 
 RECENT = 3.0  # s of ranges that are kept, for the links
 MAX_RECENT_BATCHES = 600
@@ -36,7 +37,7 @@ class Scene:
     def __len__(self) -> int:
         return len(self._roster.index)
 
-    def add(self, ranges: Ranges, fixes: Fixes, now: float) -> None:
+    def add_fixes(self, fixes: Fixes, now: float) -> None:
         tag = self._roster.codes(fixes.tag, fixes.tags)
         self._roster.added.clear()
         self._seen = with_room(self._seen, len(self._roster.ids), -math.inf)
@@ -49,6 +50,8 @@ class Scene:
             self._columns[name][tag] = values  # of a tag's several fixes, the last stays
         for name in self._columns.keys() - columns.keys():
             del self._columns[name]
+
+    def add_ranges(self, ranges: Ranges, now: float) -> None:
         self._recent.append((now, ranges))
         self._recent_ranges += len(ranges)
         while len(self._recent) > 1 and (
@@ -80,12 +83,12 @@ class Scene:
         """Seconds since an anchor was heard, if it ever was."""
         return round(now - self._anchors_heard[anchor], 1) if anchor in self._anchors_heard else None
 
-    def links(self, tag: str) -> list[dict[str, Any]]:
-        """The latest range to each anchor, and by how much it exceeds the distance from the tag's fix."""
+    def links(self, tag: str, bodies: Bodies | None) -> list[dict[str, Any]]:
+        """The latest range to each anchor, and by how much it exceeds the distance from the tag's or body's fix."""
         if (latest := self.latest(0.0, tag=tag)) is None or (site := self.site) is None:
             return []
         fix = latest[0]
-        if not (parts := list(self._last_ranges(tag, fix.time[0] - LINK_AGE))):
+        if not (parts := list(self._last_ranges(tag, bodies or {}, fix.time[0] - LINK_AGE))):
             return []
         ranges = Ranges.concatenate(parts)
         codes = index_ids(ranges.anchors, site.anchors)
@@ -93,6 +96,9 @@ class Scene:
         known, first = np.unique(codes[ranges.anchor[newest_first]], return_index=True)
         ranges, known = ranges.take(newest_first[first[known >= 0]]), known[known >= 0]
         then = fix.position + np.outer(ranges.time - fix.time, np.nan_to_num(fix.velocity[0]))
+        if bodies and fix.yaw is not None:
+            mounts = [bodies[name].at if (name := ranges.tags[code]) in bodies else (0, 0, 0) for code in ranges.tag]
+            then += antenna_offsets(np.reshape(mounts, (-1, 3)), np.nan_to_num(fix.yaw).repeat(len(then)))
         axes = slice(3 if site.has_heights else 2)
         misfit = ranges.range - np.linalg.norm((then - site.positions[known])[:, axes], axis=1)
         if ranges.reference is not None:
@@ -109,11 +115,17 @@ class Scene:
             for code, values in zip(known.tolist(), numbers, strict=True)
         ]
 
-    def _last_ranges(self, tag: str, since: float) -> Iterable[Ranges]:
+    def _last_ranges(self, tag: str, bodies: Bodies, since: float) -> Iterable[Ranges]:
         found, tags, own = 0, None, np.empty(0, bool)
         for _, ranges in reversed(self._recent):
             if ranges.tags is not tags:
-                tags, own = ranges.tags, np.array(ranges.tags, object) == tag
+                tags = ranges.tags
+                own = (
+                    np.array(
+                        [bodies[name].body if name in bodies else name for name in tags] if bodies else tags, object
+                    )
+                    == tag
+                )
             if len(rows := np.flatnonzero(own[ranges.tag])):
                 rows = rows[ranges.time[rows] >= since]
                 if not len(rows) or found >= 32:

@@ -36,10 +36,11 @@ DEFAULT_PORT = 8765
 def serve(settings: Settings, description: Description, say: Callable[[str], None]) -> None:
     """Run until the sources end or a signal comes. Whatever can be refused is refused before any output is made."""
     hangup_reloads = description.site_file is not None
-    if replay := _load_replay(settings):
+    premises = description.load()
+    if replay := _load_replay(settings, premises):
         site_file = description.site_file or replay.site_file
         description = replace(description, site_file=site_file, carried=replay.site, simulated=replay.simulated)
-    premises = description.load()
+        premises = description.load()
     if replay and premises.site is None:
         raise FirstpathError(f"{replay.label} does not carry its anchors' coordinates: give --anchors")
     settings.check_outputs(premises.inputs)
@@ -48,13 +49,16 @@ def serve(settings: Settings, description: Description, say: Callable[[str], Non
         runner.run(_run(settings, description, premises, replay, hangup_reloads, say))
 
 
-def _load_replay(settings: Settings) -> Replay | None:
-    played, options = [source for source in settings.sources if is_replay(source)], settings.options
+def _load_replay(settings: Settings, premises: Premises) -> Replay | None:
+    played = [source for source in settings.sources if is_replay(source)]
+    sensors = {name: address.path for name, address in settings.sensors.items() if is_replay(address)}
     if any(map(is_scenario, played)):
-        if len(played) > 1:
+        if len(played) + len(sensors) > 1:
             raise FirstpathError("a scenario plays alone, without other scenarios or files")
         return load_scenario(played[0])
-    return load_files([s.path for s in played], options) if played else None
+    if sensors and not played:
+        raise FirstpathError(f"--{min(sensors)}: a file plays only with files of ranges; live, give its address")
+    return load_files([source.path for source in played], sensors, premises) if played else None
 
 
 def _listener(options: Serve) -> socket.socket:
@@ -118,6 +122,11 @@ async def _run(
         ]
         warm_up(premises)
         sources = [_source(address, inlet, len(live) > 1) for address, inlet in zip(live, inlets, strict=True)]
+        for name, address in settings.sensors.items():
+            if not is_replay(address) and address not in live:  # one stream may carry everything
+                live.append(address)
+                inlets.append(Inlet(intake, Decoding.of_sensor(address, options, name)))
+                sources.append(_source(address, inlets[-1], several=False))
         if replay:
             speed = 1.0 if options.speed is None else options.speed
             sources.append(ReplaySource(replay, engine, ledger, speed, bool(options.loop)).run)

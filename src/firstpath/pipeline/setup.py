@@ -3,7 +3,6 @@
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,9 +62,9 @@ class Setup:
         return replace(self, site=carried)
 
     @property
-    def inputs(self) -> tuple[Path, ...]:
-        """The site file and those that it names, but for its model, which `train` may replace."""
-        return tuple(path for path in self.file.inputs if str(path) != self.file.model) if self.file else ()
+    def inputs(self) -> tuple[PathLike, ...]:
+        """The site file, those that it names, and the model."""
+        return (*(self.file.inputs if self.file else ()), *([self.model] if isinstance(self.model, str) else []))
 
     def options(self) -> dict[str, Any]:
         """The keywords that `LogRun` and `Tracker` share."""

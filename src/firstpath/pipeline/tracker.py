@@ -21,6 +21,7 @@ from firstpath.estimate.layout import Inside, Side, lay_out
 from firstpath.estimate.records import FIX, to_fixes
 from firstpath.formats.clock.sequencer import Sequencer
 from firstpath.formats.read import read_imu, read_odometry, read_ranges
+from firstpath.formats.recordings import with_own_tags
 from firstpath.models.load import ModelChoice
 from firstpath.pipeline.backlog import Backlog
 from firstpath.pipeline.methods import ONLY_TRACKER, Positioning, start_method, usual_height
@@ -89,20 +90,32 @@ class Tracker:
             self.feed(read_odometry(odometry, self._skipped))
         return self.track(ready)
 
-    def with_differences(self, recording: Recording) -> Ranges:
-        """A recording's ranges, and the differences of distance that its raw arrivals complete."""
-        if recording.arrivals is None:
+    def with_differences(self, recording: Recording, final: bool = False) -> Ranges:
+        """A recording's ranges, and the differences that its raw arrivals complete. `final` ends their stream."""
+        parts = []
+        if recording.arrivals is not None:
+            self._clocks = self._clocks or Synchroniser(self._site)
+            parts.append(self._clocks.update(recording.arrivals))
+        if self._clocks is None or not (parts or final):
             return recording.ranges
-        self._clocks = self._clocks or Synchroniser(self._site)
-        differences = self._clocks.update(recording.arrivals)
+        parts += [self._clocks.flush()] if final else []
         self._skipped += self._clocks.take_skipped()
-        return Ranges.concatenate([recording.ranges, differences]) if len(recording.ranges) else differences
+        if final:
+            self._backlog.flushed().clocks(self._clocks.report())
+            self._clocks = None
+        found = [part for part in (recording.ranges, *map(with_own_tags, parts)) if len(part)]
+        return Ranges.concatenate(found or [recording.ranges])
+
+    def expect_sensors(self) -> Tracking:
+        """Give fixes the columns of bodies from the start, as a table that grows needs."""
+        if not isinstance(self._method, Tracking):
+            raise FirstpathError(ONLY_TRACKER)
+        self._method.expect_bodies()
+        return self._method
 
     def feed(self, sensor: Imu | Odometry) -> None:
         """Keep samples for the next call of `track`."""
-        if not isinstance(self._method, Tracking):
-            raise FirstpathError(ONLY_TRACKER)
-        self._method.feed(sensor, self._roster.ids)
+        self.expect_sensors().feed(sensor, self._roster.ids)
         self._sensed = True
 
     def admit(self, ranges: Ranges) -> Ranges:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from firstpath.core.text import listing
 from firstpath.core.types import Array, Bodies, Fixes, Imu, Odometry, Ranges, Site
 from firstpath.estimate.engine import Engine, Estimate
 from firstpath.estimate.layout import Layout
+from firstpath.estimate.records import ANGLES
 from firstpath.estimate.rounds import rounds_of
 from firstpath.models.guide import Guide
 from firstpath.pipeline.bodies import Rig
@@ -41,11 +43,15 @@ class Tracking:
         for engine in self._engines.values():
             engine.layout = layout
 
+    def expect_bodies(self) -> Rig:
+        self._rig = self._rig or Rig({}, self._output_rate)
+        return self._rig
+
     def feed(self, sensor: Imu | Odometry, tags: tuple[str, ...]) -> None:
         """Take samples for the coming rounds. `tags` are those that have ranges."""
-        self._rig = self._rig or Rig({}, self._output_rate)
-        self._rig.know(tags)
-        self._rig.feed(sensor)
+        rig = self.expect_bodies()
+        rig.know(tags)
+        rig.feed(sensor)
 
     def forget(self, tags: list[int], names: list[str]) -> None:
         """Drop tags by their indices, and bodies by their names."""
@@ -102,6 +108,9 @@ class Tracking:
             estimate = engine.run(own, rounds, by_unit, smoothed, self._guide.terms(own))
             self._tally.add(estimate)
             parts.append(replace(estimate, ranges=replace(own, tag=np.asarray(own.antenna), tags=ranges.tags)))
+        if parts[0].fixes.yaw is None:  # every block has the same columns, even one without a body
+            angles: dict[str, Any] = {name: np.full(len(parts[0].fixes), np.nan) for name in ANGLES}
+            parts[0] = replace(parts[0], fixes=replace(parts[0].fixes, **angles))
         return parts[0] if len(parts) == 1 else _interleaved(*parts)
 
     def notes(self) -> list[str]:

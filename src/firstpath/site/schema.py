@@ -260,8 +260,9 @@ class Serve(_Pictured):
     keep: Annotated[int, Field(ge=1)] | None = None  # rotated files
     format: Text | None = None
     columns: Texts = ()
-    header: Text | None = None
-    pattern: Text | None = None
+    header: Texts = ()
+    pattern: Texts = ()
+    topic: Texts = ()
     rate: Positive | None = None
     units: Annotated[Literal["m", "cm", "mm"], _ANY_CASE] | None = None
     imu: Text | None = None
@@ -284,6 +285,10 @@ class Serve(_Pictured):
     def _split_numbers(cls, value: Any) -> Any:
         """These may be written as on the command line."""
         return value.split(",") if isinstance(value, str) else value
+
+    def under(self, given: "Serve") -> "Serve":
+        """With each option that `given` sets replaced."""
+        return self.model_copy(update={key: getattr(given, key) for key in given.model_fields_set})
 
 
 class SiteKeys(_Section):

@@ -26,7 +26,7 @@ def command(
     from firstpath.pipeline.correct import correct
 
     setup = reading.setup(site, anchors, model=model)
-    check_output(output, [*logs, model or (setup.file and setup.file.model), anchors, *setup.inputs])
+    check_output(output, [*logs, anchors, *setup.inputs])
     table_suffix(output)
     recording = reading.recording(logs, anchors=setup.site)
     if recording.arrivals is not None or recording.ranges.reference is not None:

@@ -46,7 +46,7 @@ def command(
 
     setup = reading.setup(site, anchors, body, height=height, side=side, inside=inside, model=model)
     locating: dict[str, Any] = {"causal": causal, "method": method, "max_age": max_age, "output_rate": output_rate}
-    inputs = [anchors, imu, odometry, body, model or (setup.file and setup.file.model), *setup.inputs]
+    inputs = [anchors, imu, odometry, body, *setup.inputs]
     job = Job(setup, reading.of_ranges() | {"tags": tag}, locating | reading.sensors(imu, odometry), inputs)
     with progress_bar("locating") as progress:
         if reading.join and cluster:

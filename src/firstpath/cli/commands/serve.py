@@ -12,18 +12,27 @@ _SINKS = (
     "A table file, -, stdout:jsonl, udp://HOST:PORT, mqtt[s]://HOST/PREFIX, homeassistant+mqtt://HOST, "
     "or nmea+ or mavlink+ before udp://HOST:PORT or serial:PORT."
 )
+_SENSOR = "Samples of time,{} and optionally tag: an address, or a file to play with the ranges' files."
 _EVENTS = "Zone events go to a .csv or .jsonl file, -, mqtt[s]://HOST/PREFIX, or an http[s]:// webhook."
 
 
+@options.reads
 def command(
     sources: Annotated[list[str] | None, typer.Argument(metavar="SOURCE...", help=_SOURCES)] = None,
-    site: Annotated[
-        Path | None, typer.Option("--site", help="A site file: anchors, floors, zones, tags and these options.")
-    ] = None,
+    site: options.SiteFile = None,
     anchors: options.Anchors = None,
     height: options.Heights = None,
     side: options.Side = None,
     model: options.Model = None,
+    inside: options.Inside = None,
+    imu: Annotated[
+        str | None, typer.Option("--imu", metavar="SOURCE", help=_SENSOR.format("ax,ay,az,gx,gy,gz"))
+    ] = None,
+    odometry: Annotated[
+        str | None, typer.Option("--odometry", metavar="SOURCE", help=_SENSOR.format("speed,yaw_rate"))
+    ] = None,
+    body: options.Body = None,
+    output_rate: options.OutputRate = None,
     to: Annotated[list[str] | None, typer.Option("--to", metavar="SINK", help=_SINKS)] = None,
     events: Annotated[list[str] | None, typer.Option("--events", metavar="SINK", help=_EVENTS)] = None,
     record: Annotated[
@@ -36,18 +45,6 @@ def command(
     history: Annotated[Path | None, typer.Option("--history", help="Keep positions and events in SQLite.")] = None,
     retention: Annotated[
         str | None, typer.Option("--retention", metavar="TIME", help="Of the history, such as 12h or 30d [7d].")
-    ] = None,
-    format: options.Format = None,
-    rate: options.Rate = None,
-    units: options.Units = None,
-    columns: Annotated[
-        list[str] | None, typer.Option("--columns", metavar="OURS=THEIRS,...", help="As range_cm=dist.")
-    ] = None,
-    header: Annotated[
-        str | None, typer.Option("--header", metavar="NAME,...", help="The columns of lines with no header.")
-    ] = None,
-    pattern: Annotated[
-        str | None, typer.Option("--pattern", metavar="TEXT", help="Home-made lines, as '{anchor}: {range_mm}'.")
     ] = None,
     speed: Annotated[float | None, typer.Option("--speed", help="Pace of a replay; 0 is flat out [1].")] = None,
     loop: Annotated[bool, typer.Option("--loop", help="Replay over and over.")] = False,
@@ -74,6 +71,8 @@ def command(
     extent: Annotated[
         str | None, typer.Option("--extent", metavar="L,B,R,T", help="The picture's left, bottom, right and top in m.")
     ] = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Locate tags live, from boards or a replay, with a map in the browser."""
     from firstpath.core.errors import require_extra
@@ -88,11 +87,13 @@ def command(
         **{"sources": sources or None, "to": to or None, "events": events or None},
         **{"record": record and str(record), "rotate": rotate, "keep": keep},
         **{"history": history and str(history), "retention": retention},
-        **{"format": format, "rate": rate, "units": units, "speed": speed, "loop": loop or None, "expire": expire},
-        **{"columns": columns or None, "header": header, "pattern": pattern},
-        **{"origin": origin, "bearing": bearing, "extent": extent},
+        **{"format": reading.format, "rate": reading.rate, "units": reading.units},
+        **{name: getattr(reading, name) or None for name in ("columns", "header", "pattern", "topic")},
+        **{"speed": speed, "loop": loop or None, "expire": expire},
+        **{"inside": options.parse_point(inside), "imu": imu, "odometry": odometry},
+        **{"body": body and str(body), "output_rate": output_rate},
+        **{"origin": origin, "bearing": bearing, "floor_plan": floor_plan and str(floor_plan), "extent": extent},
         **{"listen": listen, "token": token, "no_web": no_web or None},
     }
     settings = Settings.of(given, site)
-    plan = floor_plan, settings.options.extent if extent else None
-    serve(settings, Description(site, anchors, options.parse_heights(height), side, model, *plan), say)
+    serve(settings, Description(settings.given, site, anchors, options.parse_heights(height), side, model), say)

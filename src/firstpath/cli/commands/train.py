@@ -32,7 +32,8 @@ def command(
 
     require_extra("train")
     setup = reading.setup(site, anchors, body, height=height, side=side, inside=inside)
-    check_output(output, [*logs, *(truth or []), anchors, body, *setup.inputs])
+    named = [path for path in setup.inputs if str(path) != setup.model]  # the site's model may be replaced
+    check_output(output, [*logs, *(truth or []), anchors, body, *named])
     if epochs and not architecture:
         raise FirstpathError("--epochs goes with --architecture: a site model stops by itself")
     with progress_bar("training") as progress:

@@ -37,7 +37,8 @@ def command(
 
     recipe_named(architecture)
     setup = reading.setup(site, anchors, height=height, side=side)
-    check_output(output, [*logs, *(truth or []), anchors, *setup.inputs])
+    named = [path for path in setup.inputs if str(path) != setup.model]  # the site's model may be replaced
+    check_output(output, [*logs, *(truth or []), anchors, *named])
     require_extra("train")
     from firstpath.papers.architectures.tuning import tune_architecture
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
@@ -14,10 +15,20 @@ import pyarrow as pa
 
 from firstpath.core.errors import FirstpathError, require_extra
 from firstpath.core.files import check_output
-from firstpath.core.types import Fixes, Ranges, Site
+from firstpath.core.types import Arrivals, Fixes, Imu, Odometry, Ranges, Rows, Site
 from firstpath.formats.devices.rounds import EXTRAS
 from firstpath.formats.read import read_anchors, read_fixes
-from firstpath.formats.write import fixes_table, open_fixes, ranges_table, table_suffix, write_anchors, write_fixes
+from firstpath.formats.write import (
+    arrivals_table,
+    fixes_table,
+    imu_table,
+    odometry_table,
+    open_fixes,
+    ranges_table,
+    table_suffix,
+    write_anchors,
+    write_fixes,
+)
 from firstpath.live.ledger import Ledger
 from firstpath.live.sinks.base import Batch, Writer
 from firstpath.live.sinks.growing import GrowingTable, Rotation, table_text
@@ -25,6 +36,11 @@ from firstpath.site.events import Event, events_table
 
 RECORDED_COLUMNS = ("time", "tag", "anchor", "range", *EXTRAS, "nlos")
 FIX_COLUMNS = ("time", "tag", "x", "y", "z", "vx", "vy", "vz")  # by which a table of ours is known
+SAMPLE_TABLES: dict[str, tuple[type[Rows], Callable[[Any], pa.Table]]] = {
+    "imu": (Imu, imu_table),
+    "odometry": (Odometry, odometry_table),
+    "arrivals": (Arrivals, arrivals_table),
+}
 LARGEST_JOURNAL = 128e6  # bytes, which take a few seconds to pack
 
 
@@ -119,13 +135,17 @@ class StreamSink(Writer[Any]):
     """Standard output, for fixes or for events."""
 
     def __init__(self, suffix: str, ledger: Ledger) -> None:
-        self._suffix, self._first = suffix, True
+        self._suffix, self._columns = suffix, list[str]()
         super().__init__("standard output", ledger)
 
     def write(self, items: list[Any]) -> None:
         table = fixes_table(_joined(items)) if isinstance(items[0], Batch) else _events(items)
-        data = memoryview(table_text(table, self._suffix, self._first))
-        self._first = False
+        if self._suffix == ".csv" and self._columns and table.column_names != self._columns:
+            self.ledger.say_once("note: standard output keeps the columns of its header; stdout:jsonl has them all")
+            empty, present = pa.nulls(len(table), pa.int8()), table.column_names
+            table = pa.table({name: table[name] if name in present else empty for name in self._columns})
+        data = memoryview(table_text(table, self._suffix, first=not self._columns))
+        self._columns = table.column_names
         while data:  # not through sys.stdout, whose lock a blocked write would hold when the program ends
             data = data[os.write(1, data[:65_536]) :]
             self.progress = time.monotonic()
@@ -160,8 +180,16 @@ def _holds(path: Path, site: Site) -> bool:
     return listed.anchors == site.anchors and np.array_equal(listed.positions, site.positions)
 
 
-class Recorder(Writer[Ranges]):
-    """Every range that is received, however late or wrong, with its diagnostics, as an ordinary ranges table."""
+def beside(recording: Path, table: str, suffix: str = "") -> Path:
+    """Where another of a recording's tables goes."""
+    return recording.parent / f"{recording.stem.removesuffix('.ranges')}.{table}{suffix or recording.suffix}"
+
+
+class Recorder(Writer[Rows]):
+    """Every range that is received, however late or wrong, with its diagnostics, as an ordinary ranges table.
+
+    Sensors' samples and raw arrivals go to tables beside it.
+    """
 
     pause, patience, capacity = 0.02, None, 1_000_000
 
@@ -170,10 +198,11 @@ class Recorder(Writer[Ranges]):
             path = path / f"ranges-{datetime.now():%Y%m%d-%H%M%S}.csv"
         if not grows(path):
             raise FirstpathError(f"record to .csv or .jsonl: a {path.suffix} file is unreadable if serve is killed")
-        self.anchors_path = path.with_name(f"{path.stem.removesuffix('.ranges')}.anchors.csv")
+        self.anchors_path = beside(path, "anchors", ".csv")
         self._site: Site | None = None
         self._saved: Site | None = None
         self._columns: list[str] = []  # written so far
+        self._rotation, self._others = rotation, dict[str, GrowingTable]()
         self._table = GrowingTable(
             path, RECORDED_COLUMNS if table_suffix(path) == ".csv" else RECORDED_COLUMNS[:3], rotation
         )
@@ -183,8 +212,19 @@ class Recorder(Writer[Ranges]):
         """Also save anchors' coordinates that came with the ranges, beside them."""
         self._site = site
 
-    def write(self, items: list[Ranges]) -> None:
-        table = ranges_table(Ranges.concatenate(items))
+    def write(self, items: list[Rows]) -> None:
+        if ranges := [rows for rows in items if isinstance(rows, Ranges)]:
+            self._write_ranges(ranges_table(Ranges.concatenate(ranges)))
+        for name, (kind, to_table) in SAMPLE_TABLES.items():
+            if parts := [rows for rows in items if isinstance(rows, kind)]:
+                table = to_table(kind.concatenate(parts))
+                if name not in self._others:
+                    self._others[name] = GrowingTable(
+                        beside(self._table.path, name), table.column_names, self._rotation
+                    )
+                self._others[name].append(table)
+
+    def _write_ranges(self, table: pa.Table) -> None:
         if self._table.suffix == ".csv":  # a column may first be filled at any time
             present = {name: table[name] for name in table.column_names}
             empty = dict.fromkeys(RECORDED_COLUMNS, pa.nulls(len(table), pa.int8()))
@@ -205,4 +245,5 @@ class Recorder(Writer[Ranges]):
         self.ledger.say(f"The anchors' coordinates go to {self.anchors_path}")
 
     def finish(self) -> None:
-        self._table.close()
+        for table in (self._table, *self._others.values()):
+            table.close()

@@ -12,6 +12,7 @@ from typing import TypeVar
 import serial
 
 from firstpath.core.errors import FirstpathError
+from firstpath.formats.devices.reyax import ReyaxPoller
 from firstpath.live.addresses import Address
 from firstpath.live.decode import DECODING_OPTIONS
 from firstpath.live.intake import Inlet
@@ -51,6 +52,13 @@ class SerialSource:
         self._address, self._inlet, self._name = address, inlet, name
         self._baud = baud_of(address, 921_600 if inlet.dialect == "linktrack" else 115_200)
         self._stop = threading.Event()
+        self._polled = inlet.dialect == "reyax"
+        if self._polled:
+            ReyaxPoller(self._anchors(), 0.0)  # refuses ids that are no addresses now, not once the port is open
+
+    def _anchors(self) -> tuple[str, ...]:
+        site = self._inlet.engine.scene.site
+        return site.anchors if site else ()
 
     async def run(self) -> None:
         reading = asyncio.ensure_future(in_thread(self._keep_reading))
@@ -66,7 +74,10 @@ class SerialSource:
             try:
                 with open_port(self._address, self._baud) as port:
                     ledger.connection(self._address.label)
-                    self._read(port)
+                    self._poll(port) if self._polled else self._read(port)
+            except FirstpathError as error:  # an edit has given the anchors ids that cannot be polled
+                ledger.connection(self._address.label, str(error))
+                self._stop.wait(RETRY)
             except PORT_ERRORS as error:
                 ledger.connection(self._address.label, port_problem(error))
                 self._inlet.post(None)
@@ -75,15 +86,26 @@ class SerialSource:
     def _read(self, port: serial.Serial) -> None:
         waker = ShellWaker(time.monotonic())
         while not self._stop.is_set():
-            if data := port.read(1):
-                data += port.read(port.in_waiting)
-                self._inlet.post(data, name=self._name)
+            data = self._take(port)
             if self._inlet.dialect in (None, "dwm1001"):
                 if data:
                     waker.hear(data, time.monotonic())
                 for byte in waker.to_send(time.monotonic()):
                     port.write(bytes([byte]))
                     time.sleep(KEY_PAUSE)
+
+    def _poll(self, port: serial.Serial) -> None:
+        while not self._stop.is_set():
+            poller = ReyaxPoller(anchors := self._anchors(), time.monotonic())
+            while anchors is self._anchors() and not self._stop.is_set():
+                port.write(poller.to_send(time.monotonic()))
+                poller.hear(self._take(port), time.monotonic())
+
+    def _take(self, port: serial.Serial) -> bytes:
+        if data := port.read(1):
+            data += port.read(port.in_waiting)
+            self._inlet.post(data, name=self._name)
+        return data
 
 
 class PipeSource:

@@ -5,21 +5,21 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain, combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from firstpath.core.errors import FirstpathError
-from firstpath.core.types import Ranges, Site
-from firstpath.formats.read import read_ranges
+from firstpath.core.types import Recording, Site
+from firstpath.formats.read import read_imu, read_odometry, read_ranges
+from firstpath.formats.recordings import Tagged, join, streams_of, with_own_tags
 from firstpath.live.addresses import Address
 from firstpath.live.decode import naming_options
 from firstpath.live.engine import Engine
 from firstpath.live.ledger import Ledger
+from firstpath.live.premises import Premises
 from firstpath.pipeline.rounds import prepare
-from firstpath.site.schema import Serve
+from firstpath.pipeline.sensors import check_sensor
 
 LARGEST_BATCH = 4096  # ranges, rounded up to whole rounds
 SHORTEST_PAUSE = 0.01  # s
@@ -29,7 +29,7 @@ LONGEST_PAUSE = 5.0  # s; a longer silence in a recording is cut short
 @dataclass(frozen=True)
 class Replay:
     label: str
-    blocks: Callable[[], Iterator[Ranges]]  # in time order and whole rounds, from the start at each call
+    blocks: Callable[[], Iterator[Recording]]  # in time order and whole rounds, from the start at each call
     site: Site | None
     skipped: Counter[str] = field(default_factory=Counter)
     simulated: bool = False
@@ -55,34 +55,30 @@ def load_scenario(address: Address) -> Replay:
     seed = int(address.number("seed", 0, 0, 2**32) or 0)
     first = next(simulate_blocks(address.path, seed))
 
-    def blocks() -> Iterator[Ranges]:
-        return (block.ranges for block in simulate_blocks(address.path, seed))
+    def blocks() -> Iterator[Recording]:
+        for block in simulate_blocks(address.path, seed):
+            yield Recording(block.ranges, imu=block.imu, odometry=block.odometry)
 
     return Replay(address.label, blocks, first.site, simulated=True, site_file=scenario_path(address.path))
 
 
-def load_files(paths: list[str], options: Serve) -> Replay:
-    """Several files play together, merged by time."""
+def load_files(paths: list[str], sensors: dict[str, str], premises: Premises) -> Replay:
+    """Several files play together, merged by time. `sensors` are the files of the IMU and the odometry."""
+    options = premises.options
     reading: dict[str, Any] = {"units": options.units, "format": options.format, "rate": options.rate}
-    recordings = [read_ranges(path, **reading, **naming_options(options)) for path in paths]
-    for one, other in combinations([recording.ranges for recording in recordings], 2):
-        at_once = one.time.min() <= other.time.max() and other.time.min() <= one.time.max()
-        if at_once and set(one.tags) & set(other.tags) and set(one.anchors) & set(other.anchors):
-            raise FirstpathError("two files have the same tag at the same times: play one, or use `convert --tag-id`")
-    ranges = Ranges.concatenate([recording.ranges for recording in recordings])
-    ranges = ranges.take(np.argsort(ranges.time, kind="stable"))
-    sites = [recording.site for recording in recordings if recording.site]
-    points = dict(chain.from_iterable(zip(site.anchors, site.positions, strict=True) for site in sites))
-    site = Site(tuple(points), np.array(list(points.values()))) if points else None
-    return Replay(
-        ", ".join(paths), lambda: iter([ranges]), site, skipped=sum((r.skipped for r in recordings), Counter())
-    )
+    recordings = [read_ranges(path, anchors=premises.site, **reading, **naming_options(options)) for path in paths]
+    whole, tables = join(recordings, paths), dict[str, Any](imu=None, odometry=None)
+    for name, path in sensors.items():
+        read = read_imu if name == "imu" else read_odometry
+        tables[name] = read(path, whole.skipped, **naming_options(options, name))
+        if len(whole.ranges):
+            check_sensor(tables[name], whole.ranges, premises.setup.body or {})
+    return Replay(", ".join(paths), lambda: iter([replace(whole, **tables)]), whole.site, whole.skipped)
 
 
-def _with_own_tags(ranges: Ranges) -> Ranges:
-    """The engine takes every tag that a batch lists as heard."""
-    used, tag = np.unique(ranges.tag, return_inverse=True)
-    return replace(ranges, tag=tag.astype(np.int32), tags=tuple(ranges.tags[code] for code in used.tolist()))
+def _in_order(rows: Tagged, shift: float) -> Tagged:
+    rows = replace(rows, time=rows.time + shift)
+    return rows.take(np.argsort(rows.time, kind="stable")) if (np.diff(rows.time) < 0).any() else rows
 
 
 class ReplaySource:
@@ -102,27 +98,30 @@ class ReplaySource:
         while True:
             blocks, times, tags = self._replay.blocks(), list[float](), set[str]()
             while (block := await asyncio.to_thread(next, blocks, None)) is not None:
-                block, skipped = await asyncio.to_thread(prepare, block, self._engine.scene.site)
+                ranges = self._engine.tracker.with_differences(block, final=True)
+                ranges, skipped = await asyncio.to_thread(prepare, ranges, self._engine.scene.site)
                 self._ledger.skipped.update(skipped)
-                if len(block):
-                    times = [*(times[:1] or block.time[:1]), block.time[-1]]
-                    tags.update(block.tags)
-                    await self._play(replace(block, time=block.time + shift))
+                if len(ranges):
+                    times = [*(times[:1] or ranges.time[:1]), ranges.time[-1]]
+                    tags.update(ranges.tags)
+                streams = streams_of(replace(block, ranges=ranges, arrivals=None))
+                await self._play({name: _in_order(rows, shift) for name, rows in streams.items()})
             if not (self._loop and times):
                 return
             shift += times[1] - times[0] + 0.1
-            self._engine.tracker.forget(list(tags))
+            self._engine.tracker.forget(self._engine.with_bodies(tags))
 
-    async def _play(self, block: Ranges) -> None:
-        start = 0
-        while start < len(block):
-            await self._wait_for(block.time[start])
+    async def _play(self, streams: dict[str, Any]) -> None:
+        while times := [rows.time for rows in streams.values() if len(rows)]:
+            first = min(time[0] for time in times)
+            await self._wait_for(first)
             await self._engine.sinks_have_room()
-            reached = max(self._data_time(), block.time[start])
-            last = min(reached, block.time[min(start + LARGEST_BATCH, len(block)) - 1])
-            end = int(np.searchsorted(block.time, last, side="right"))
-            self._engine.play(_with_own_tags(block.take(slice(start, end))))
-            start = end
+            last = min([max(self._data_time(), first), *(t[LARGEST_BATCH] for t in times if len(t) > LARGEST_BATCH)])
+            ends = {name: int(np.searchsorted(rows.time, last, side="right")) for name, rows in streams.items()}
+            self._engine.play(
+                Recording(**{name: with_own_tags(streams[name].take(slice(ends[name]))) for name in ends})
+            )
+            streams = {name: rows.take(slice(ends[name], None)) for name, rows in streams.items()}
 
     def _data_time(self) -> float:
         if self._started is None or self._speed == np.inf:

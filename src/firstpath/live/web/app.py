@@ -40,7 +40,7 @@ def make_app(engine: Engine, monitor: Monitor, history: Path | None, ledger: Led
     async def tag(request: Request) -> Response:
         if not (views := tag_views(engine, request.path_params["tag"])):
             raise Refusal(404, "no such tag has been heard lately")
-        return json_response(views[0] | {"links": engine.scene.links(views[0]["tag"])})
+        return json_response(views[0] | {"links": engine.scene.links(views[0]["tag"], engine.premises.setup.body)})
 
     async def status(request: Request) -> Response:
         return json_response(monitor.status())

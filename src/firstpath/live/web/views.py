@@ -82,7 +82,10 @@ class Frames:
         tags = set(frame["tags"]["tag"])
         frame["names"] = [[tag, name] for tag in tags - self._named if (name := engine.premises.names.get(tag))]
         self._named, linked = tags, tags if len(tags) <= TAGS_WITH_LINKS else tags & {chosen}
-        frame["details"] = [[tag, engine.scene.links(tag), engine.desk.watcher.zones_of(tag)] for tag in linked]
+        frame["details"] = [
+            [tag, engine.scene.links(tag, engine.premises.setup.body), engine.desk.watcher.zones_of(tag)]
+            for tag in linked
+        ]
         if self._events != engine.desk.count:
             self._events, frame["events"] = engine.desk.count, list(islice(reversed(engine.desk.recent), SHOWN_EVENTS))
         if now > self._status_at + 1:
