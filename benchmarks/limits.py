@@ -16,6 +16,7 @@ from firstpath.deploy.evidence import MAX_SURVEY_ANCHORS
 from firstpath.deploy.plan import MAX_SUGGESTED
 from firstpath.formats.write import write_anchors, write_ranges, write_truth
 from firstpath.simulate import scenario
+from firstpath.site.schema import MAX_FLOORS
 
 SECONDS, MEGABYTES = 120.0, 3000.0
 SPACING = 8.0  # m between anchors
@@ -57,14 +58,27 @@ def _long_lines() -> None:
     Path("ranges.csv").write_text("\n".join([f"{header},note", *rows]))
 
 
-def _scenario(anchors: int = 25, walls: int = 0, tags: int = 1, people: int = 0, duration: float = 60) -> None:
+def _scenario(
+    anchors: int = 25, walls: int = 0, tags: int = 1, people: int = 0, duration: float = 60, more: str = ""
+) -> None:
     """Write a building of 4 m rooms, each with two walls."""
     rooms = 4 * np.indices((50, 50)).reshape(2, -1).T[: walls // 2]
     places = _places(anchors, np.random.default_rng(0)) * ([5, 5, 1] if walls else 1)
     lines = [f"duration = {duration}", f"people = {people}", "anchors = ["]
     lines += [f'{{id = "A{number}", position = {place}}},' for number, place in enumerate(places.tolist())]
     lines += ["]", "walls = [", *(f"{{points = {[[x + 3, y], [x, y], [x, y + 3]]}}}," for x, y in rooms.tolist()), "]"]
-    Path("site.toml").write_text("\n".join([*lines, "[[tags]]", 'id = "T"', f"count = {tags}"]))
+    Path("site.toml").write_text("\n".join([*lines, "[[tags]]", 'id = "T"', f"count = {tags}", more]))
+
+
+def _tower() -> None:
+    """Write a building with four anchors and a tag on each floor."""
+    lines = ["duration = 2"]
+    for floor in range(MAX_FLOORS):
+        lines += ["[[floors]]", f'id = "F{floor}"', f"level = {3.5 * floor}"]
+        lines += ["[[tags]]", f'id = "T{floor}"', f'floor = "F{floor}"', "height = 1.2"]
+        for number, (x, y, z) in enumerate(_places(4, np.random.default_rng(floor)).tolist()):
+            lines += ["[[anchors]]", f'id = "A{floor}-{number}"', f"position = {[x, y, z + 3.5 * floor]}"]
+    Path("site.toml").write_text("\n".join(lines))
 
 
 CASES: dict[str, tuple[Callable[[], None], list[str]]] = {
@@ -91,6 +105,11 @@ CASES: dict[str, tuple[Callable[[], None], list[str]]] = {
     ),
     "simulated anchors": (lambda: _scenario(anchors=limits.MAX_ANCHORS, duration=1), [SIMULATE]),
     "simulated tags": (lambda: _scenario(anchors=9, tags=scenario.MAX_SIMULATED_TAGS, duration=0.2), [SIMULATE]),
+    "floors": (_tower, [SIMULATE, "locate simulated/ranges.parquet --site site.toml --workers 1 -o fixes.csv"]),
+    "clocked anchors": (
+        lambda: _scenario(scenario.MAX_CLOCKED_ANCHORS, duration=2, more='[radio]\nmode = "uplink"\n[clocks]'),
+        [SIMULATE, "locate simulated/arrivals.csv --site site.toml --workers 1 -o fixes.csv"],
+    ),
     "people": (lambda: _scenario(people=scenario.MAX_PEOPLE), [SIMULATE]),
 }
 

@@ -86,8 +86,10 @@ def test_a_batchs_rows_are_those_of_the_fixes_table():
 ROW = b'{"time": 1.5, "tag": "a b", "anchor": "A", "range": 2, "rx_power": -80}'
 
 
-def test_rows_read_in_bulk_are_those_of_the_parser():
+@pytest.mark.parametrize("value", [b'"range"', b'"reference": "C", "difference"'])
+def test_rows_read_in_bulk_are_those_of_the_parser(value):
     messages = [ROW, ROW.replace(b'"A"', b'"B"') + b"\r\n", b'{"range": 0.5, "anchor": "A", "tag": "c", "time": 2}']
+    messages = [message.replace(b'"range"', value) for message in messages]
     bulk, parsed = read_plain_rows(messages), read_log(b"\n".join(messages), "jsonl").ranges
     assert (bulk.tags, bulk.anchors, bulk.columns().keys()) == (parsed.tags, parsed.anchors, parsed.columns().keys())
     for name, column in bulk.columns().items():

@@ -10,26 +10,32 @@ from firstpath.formats.arrays import to_numpy
 
 WORTH_IT = 24  # messages; fewer do not repay Arrow's fixed cost
 _LATEST_TIME = 1e11  # s; the parser takes larger numbers for milliseconds
-_NEEDED = {"time": pa.float64(), "tag": pa.string(), "anchor": pa.string(), "range": pa.float64()}
+_SHARED = {"time": pa.float64(), "tag": pa.string(), "anchor": pa.string()}
+_RANGE = pa.schema(_SHARED | {"range": pa.float64()})
+_DIFFERENCE = pa.schema(_SHARED | {"reference": pa.string(), "difference": pa.float64()})
 _OPTIONAL = {"rx_power", "fp_power", "preamble_count"}
 _READING = pyarrow.json.ReadOptions(use_threads=False, block_size=2**26)
-_PARSING = pyarrow.json.ParseOptions(explicit_schema=pa.schema(_NEEDED))
 
 
 def read_plain_rows(messages: list[bytes]) -> Ranges | None:
-    """None unless every row has a time, a tag, an anchor and a range that need no interpreting."""
+    """None unless all rows are ranges, or all differences, with a time and ids that need no interpreting."""
+    needed = _DIFFERENCE if b'"difference"' in messages[0] else _RANGE
     try:
-        table = pyarrow.json.read_json(pa.py_buffer(b"\n".join(messages)), _READING, _PARSING)
+        parsing = pyarrow.json.ParseOptions(explicit_schema=needed)
+        table = pyarrow.json.read_json(pa.py_buffer(b"\n".join(messages)), _READING, parsing)
         columns = {name: table[name].combine_chunks() for name in table.column_names}
-        if columns.keys() - _NEEDED.keys() - _OPTIONAL or any(columns[name].null_count for name in _NEEDED):
+        if columns.keys() - needed.names - _OPTIONAL or any(columns[name].null_count for name in needed.names):
             return None
-        (tag, tags), (anchor, anchors) = _encode(columns.pop("tag")), _encode(columns.pop("anchor"))
+        ends = [columns.pop(name) for name in ("anchor", "reference") if name in columns]
+        (tag, tags), (anchor, anchors) = _encode(columns.pop("tag")), _encode(pa.concat_arrays(ends))
         numbers = {name: to_numpy(column) for name, column in columns.items()}
     except (pa.ArrowException, ValueError):
         return None
+    if needed is _DIFFERENCE:
+        numbers["range"], numbers["reference"] = numbers.pop("difference"), anchor[len(tag) :]
     if not len(tag) or not (np.abs(numbers["time"]) < _LATEST_TIME).all() or not np.isfinite(numbers["range"]).all():
         return None
-    return Ranges(tag=tag, anchor=anchor, tags=tags, anchors=anchors, **numbers)
+    return Ranges(tag=tag, anchor=anchor[: len(tag)], tags=tags, anchors=anchors, **numbers)
 
 
 def _encode(column: pa.Array) -> tuple[Array, tuple[str, ...]]:

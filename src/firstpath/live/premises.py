@@ -47,6 +47,7 @@ class Premises:
     def start(self, site: Site | None) -> Tracker:
         site = site or Site((), np.empty((0, 3)))
         tracker = Tracker(site, **self.setup.options(), output_rate=self.options.output_rate)
+        tracker.expect_crowd()
         if self.options.imu or self.options.odometry:
             tracker.expect_sensors()
         return tracker

@@ -32,6 +32,7 @@ from firstpath.pipeline.summary import Monitor, Summary
 from firstpath.pipeline.tracking import Tracking
 
 _NO_RANGES = Ranges(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0), (), ())
+CROWD = 16_384  # tags; more than one service keeps up with at 2 Hz
 UNITS_CHECKED = 100  # ranges at the start of a stream
 
 
@@ -105,6 +106,11 @@ class Tracker:
             self._clocks = None
         found = [part for part in (recording.ranges, *map(with_own_tags, parts)) if len(part)]
         return Ranges.concatenate(found or [recording.ranges])
+
+    def expect_crowd(self) -> None:
+        """Before the first round: make room, so that no later call stalls for it."""
+        if isinstance(self._method, Tracking):
+            self._method.reserve(CROWD)
 
     def expect_sensors(self) -> Tracking:
         """Give fixes the columns of bodies from the start, as a table that grows needs."""

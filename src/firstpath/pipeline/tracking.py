@@ -12,6 +12,7 @@ from firstpath.estimate.engine import Engine, Estimate
 from firstpath.estimate.layout import Layout
 from firstpath.estimate.records import ANGLES
 from firstpath.estimate.rounds import rounds_of
+from firstpath.estimate.state import lazy_zeros
 from firstpath.models.guide import Guide
 from firstpath.pipeline.bodies import Rig
 from firstpath.pipeline.notes import SensorTally, changed_boards, sensor_notes
@@ -42,6 +43,18 @@ class Tracking:
         self._guide.place(site, layout)
         for engine in self._engines.values():
             engine.layout = layout
+
+    def reserve(self, tags: int) -> None:
+        """Before the first round, set addresses aside for this many tags' states, or as many as the system allows.
+
+        That takes no memory, and spares a stream the stall of copying every state when more tags come.
+        """
+        engine = self._engines[TAG]
+        while tags > len(engine.tags):
+            try:
+                engine.tags = lazy_zeros(tags, engine.tags.dtype)
+            except OSError:
+                tags //= 4
 
     def expect_bodies(self) -> Rig:
         self._rig = self._rig or Rig({}, self._output_rate)
