@@ -13,7 +13,7 @@ import pytest
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Fixes
 from firstpath.formats.devices.logs import read_log
-from firstpath.formats.write import fixes_table, json_lines_bytes
+from firstpath.formats.write import fixes_table, json_lines_bytes, ranges_table
 from firstpath.live.addresses import parse_address
 from firstpath.live.bulk import read_plain_rows
 from firstpath.live.ledger import Ledger
@@ -91,9 +91,8 @@ def test_rows_read_in_bulk_are_those_of_the_parser(value):
     messages = [ROW, ROW.replace(b'"A"', b'"B"') + b"\r\n", b'{"range": 0.5, "anchor": "A", "tag": "c", "time": 2}']
     messages = [message.replace(b'"range"', value) for message in messages]
     bulk, parsed = read_plain_rows(messages), read_log(b"\n".join(messages), "jsonl").ranges
-    assert (bulk.tags, bulk.anchors, bulk.columns().keys()) == (parsed.tags, parsed.anchors, parsed.columns().keys())
-    for name, column in bulk.columns().items():
-        np.testing.assert_array_equal(column, getattr(parsed, name), strict=True)
+    assert ranges_table(bulk).to_pylist() == ranges_table(parsed).to_pylist()
+    assert all(column.dtype == getattr(parsed, name).dtype for name, column in bulk.columns().items())
 
 
 @pytest.mark.parametrize(
