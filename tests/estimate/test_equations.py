@@ -41,12 +41,14 @@ def test_a_measurements_row_is_its_gradient(seed, kind, on_body):
         state[at.SCALE],
     )
     if on_body:
+        state[at.TWIST] = 0.0  # small enough to be linear
         row["lever"], row["lag"] = lever, state[at.LAG]
-        row["velocity"], row["attitude"] = three(state, at.VELOCITY), three(state, at.ATTITUDE)
+        row["swing"], row["attitude"] = rng.normal(0, 1, 3), three(state, at.ATTITUDE)
 
     def predicted(x):
         turned = Rotation.from_rotvec(three(x - state, at.ATTITUDE)).apply(lever)
-        antenna = x[:3] + on_body * (turned + x[at.LAG] * three(x, at.VELOCITY))
+        turned += on_body * x[at.TWIST] * np.cross([0, 0, 1], lever)
+        antenna = x[:3] + (turned + x[at.LAG] * row["swing"] if on_body else 0)
         own, other = (
             (1 + x[at.SCALE]) * np.linalg.norm(antenna - row[end]) + x[row[link]] + x[row[link] + 1]
             for end, link in (("anchor", "link"), ("reference", "other"))
@@ -83,7 +85,7 @@ def test_a_sensors_transition_is_its_gradient(seed, wheeled):
     reading = np.array([1.5, 0, 0]) if wheeled else rng.normal((0, 0, 9.8), 2)
     sensors.clear(sums)
     sensors.integrate(sums, elapsed, tuple(elapsed * reading), tuple(elapsed * free * rng.normal(0, 1, 3)), wheeled)
-    sums["velocity"] = reading if wheeled else sums["velocity"]
+    sums["velocity"], sums["rolling"] = reading if wheeled else sums["velocity"], 0.9 * reading
 
     def moved(x):
         step = record(motion.motion_type(BODY))

@@ -29,7 +29,7 @@ class Estimate:
     ranges: Ranges  # of which the first are used
     bounds: Array  # (rounds + 1,) each round's rows
     verdicts: Array  # (ranges,) uint8, as in `intake`
-    sensor: Array | None = None  # (rounds,) uint8 for bodies, as in `records`
+    sensor: Array | None = None  # (rounds, 2) uint8 for bodies, as in `records`
 
     @property
     def rejected(self) -> Array:

@@ -38,7 +38,7 @@ from firstpath.statespace.sensors import FREE
 
 JUMP_COST = 6.0  # that the track has been lost
 _UNLIKELY, _HOPELESS = 5.5, 30.0  # costs over the leader's, without and with the fresh misfits, that end a rival
-_TRUSTED = 10.0  # cost by which a sensor's hypothesis starts ahead of the radio's own, and the most that it can save up
+TRUSTED = 10.0  # cost by which a sensor's hypothesis starts ahead of the radio's own, and the most that it can save up
 _TRIAL = 1.5  # s that a rival has to prove itself
 _MEMORY = 60.0  # s over which the history fades
 _NEAR = 2.5  # deviations from a plane, within which the tag may have crossed it
@@ -138,10 +138,11 @@ def _is_at(own: Record, position: Vector, least: float) -> bool:
 
 
 @lean
-def held_by(tag: Record, position: Vector) -> int:
-    """The index of a hypothesis that is at a position already, or -1."""
+def held_by(tag: Record, position: Vector, kind: int) -> int:
+    """The index of a hypothesis of a kind that is at a position already, or -1."""
     for index in range(len(tag.hypotheses)):
-        if tag.hypotheses[index].alive and _is_at(tag.hypotheses[index], position, APART):
+        own = tag.hypotheses[index]
+        if own.alive and own.kind == kind and _is_at(own, position, APART):
             return index
     return -1
 
@@ -163,11 +164,32 @@ def branch(tag: Record, parent: int, prior: float) -> int:
 
 
 @lean(forceinline=False)
+def reflect(tag: Record, tape: Record, index: int, prior: float) -> None:
+    """See that a hypothesis's mirror image in the anchors' plane is a rival, at no more than an extra cost."""
+    own, plane, normal = tag.hypotheses[index], tag.plane, vector(tag.plane.normal)
+    position = position_of(own.mean)
+    twin = held_by(tag, plus(position, -2.0 * height_over(plane, position), normal), own.kind)
+    if twin >= 0:
+        other = tag.hypotheses[twin]
+        other.prior = min(other.prior, own.prior + own.history + prior - other.history)
+        return
+    twin = branch(tag, index, prior)
+    if twin >= 0:
+        motion = next_motion(tape)
+        for i in range(3):
+            motion.input[POSITION + i] = 2.0 * plane.level * normal[i]
+            for j in range(3):
+                motion.transposed[POSITION + i, POSITION + j] -= 2.0 * normal[i] * normal[j]
+                motion.transposed[VELOCITY + i, VELOCITY + j] -= 2.0 * normal[i] * normal[j]
+        move(tag.hypotheses[twin], state_count(tag), tape)
+
+
+@lean(forceinline=False)
 def mirror(tag: Record, tape: Record, leaving: bool) -> None:
     """A tag that comes near the anchors' plane may cross it unseen. As it moves off, or as the plane is `leaving`, its
     mirror image becomes a rival.
     """
-    plane, normal = tag.plane, vector(tag.plane.normal)
+    plane = tag.plane
     for index in range(len(tag.hypotheses)):
         own = tag.hypotheses[index]
         if not own.alive:
@@ -178,20 +200,7 @@ def mirror(tag: Record, tape: Record, leaving: bool) -> None:
             own.near_since = min(own.near_since, tag.time)
         elif near:
             prior, own.near_since = _BOUNCE_COST * math.exp((own.near_since - tag.time) / _BOUNCE_TIME), np.inf
-            twin = held_by(tag, plus(position_of(own.mean), -2.0 * height, normal))
-            if twin >= 0:
-                other = tag.hypotheses[twin]
-                other.prior = min(other.prior, own.prior + own.history + prior - other.history)
-                continue
-            twin = branch(tag, index, prior)
-            if twin >= 0:
-                motion = next_motion(tape)
-                for i in range(3):
-                    motion.input[POSITION + i] = 2.0 * plane.level * normal[i]
-                    for j in range(3):
-                        motion.transposed[POSITION + i, POSITION + j] -= 2.0 * normal[i] * normal[j]
-                        motion.transposed[VELOCITY + i, VELOCITY + j] -= 2.0 * normal[i] * normal[j]
-                move(tag.hypotheses[twin], state_count(tag), tape)
+            reflect(tag, tape, index, prior)
 
 
 @lean
@@ -235,8 +244,11 @@ def follow_stairs(tag: Record, tape: Record) -> None:
 
 
 @lean(forceinline=False)
-def fit_plane(tag: Record, side: Record, tape: Record) -> None:
-    """Take the site's plane if tags keep to one side of it, or else that of the anchors heard lately, if flat."""
+def fit_plane(tag: Record, side: Record, tape: Record, inertial: bool) -> None:
+    """Take the site's plane if tags keep to one side of it, or else that of the anchors heard lately, if flat.
+
+    An IMU feels which way a body climbs, so with one a side that is only assumed may be left.
+    """
     if _has_floors(tag.links[0]) and tag.located and tag.fresh_links > NEEDED_ANCHORS and not math.isnan(tag.height):
         follow_stairs(tag, tape)
     if tag.time - tag.planed < _PLANE_EVERY:
@@ -259,6 +271,7 @@ def fit_plane(tag: Record, side: Record, tape: Record) -> None:
             normal, level = free_part(axis, height), dot(axis, centre)
         if tag.located and abs(dot(normal, vector(tag.plane.normal))) < 0.95:
             mirror(tag, tape, True)
+    tag.sided &= not (inertial and tag.assumed and math.isnan(tag.height))
     tag.plane.level, (tag.plane.normal[0], tag.plane.normal[1], tag.plane.normal[2]) = level, normal
 
 
@@ -267,7 +280,9 @@ def _are_alike(own: Record, better: Record, body: Record | None) -> bool:
     if body is not None:
         turn = wrapped(yaw_of(rotation_at(own.rotation)) - yaw_of(rotation_at(better.rotation)))
         variance = better.covariance[ATTITUDE + 2, ATTITUDE + 2]
-        if own.kind != better.kind or own.up != better.up or turn**2 > min(variance, 0.1) + 0.01:
+        if own.kind != better.kind or own.up != better.up or own.inverted != better.inverted:
+            return False
+        if own.headed != better.headed or (own.headed and turn**2 > min(variance, 0.1) + 0.01):
             return False
     return _is_at(better, position_of(own.mean), 0.5 * APART)
 
@@ -300,8 +315,8 @@ def weigh_rivals(tag: Record, policy: Record, elapsed: float, body: Record | Non
                 evidence = surprise + evidence * (own.kind == leader.kind == FREE)
                 if own.kind != leader.kind:
                     sign = 1.0 if own.kind == FREE else -1.0
-                    evidence, excess = evidence + sign * min(elapsed, 1.0), excess + sign * _TRUSTED
-                    own.history = min(own.history, leader.history + _TRUSTED) if own.kind == FREE else own.history
+                    evidence, excess = evidence + sign * min(elapsed, 1.0) * (tag.trust > 0), excess + sign * tag.trust
+                    own.history = min(own.history, leader.history + TRUSTED) if own.kind == FREE else own.history
             own.history += evidence - own.history * min(elapsed / _MEMORY, 1.0)
             own.cost = own.prior + own.history + excess
     for index in range(len(tag.hypotheses)):

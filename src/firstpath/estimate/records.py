@@ -20,8 +20,8 @@ _FIX = [
 ]
 ANGLES = ("yaw", "yaw_sd", "roll", "pitch")
 FIX = np.dtype(_FIX, align=True)
-BODY_FIX = np.dtype([*((name, "f8") for name in ANGLES), *_FIX, ("sensor", "u1")], align=True)
-NO_SENSOR, SENSOR_USED, SENSOR_SILENT, SENSOR_SET_ASIDE = range(4)
+BODY_FIX = np.dtype([*((name, "f8") for name in ANGLES), *_FIX, ("sensor", "u1", 2)], align=True)
+NO_SENSOR, SENSOR_USED, SENSOR_SILENT, SENSOR_SET_ASIDE = range(4)  # of the IMU, and of the wheels
 
 
 @lean

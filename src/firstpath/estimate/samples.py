@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from firstpath.core.algebra import Record, dot, lean, plus, scaled, vector
+from firstpath.core.algebra import Record, dot, lean, plus, put_vector, scaled, vector
 from firstpath.core.types import Array, Imu, Odometry
 from firstpath.statespace.rotation import from_vector, unrotate
 from firstpath.statespace.sensors import GRAVITY, INERTIAL, SUMS, WHEELED, clear, integrate
@@ -17,16 +17,26 @@ SENSOR = np.dtype(
         ("sums", SUMS),
         ("last", SAMPLE),  # in SI units; its kind is 0 before the first
         ("upward", "f8", 3),  # m/s^2, the recent mean of the specific force
-        ("unit", "f8"),  # m/s^2 that one of its own is
+        ("size", "f8"),  # the mean size of its forces, in its own unit
+        ("unit", "f8"),  # m/s^2 that one of those is
+        ("given", "f8", 6),  # its last forces and rates as they came, usable or not
+        ("peaks", "f8", 6),  # the largest size of each
+        ("noisy", "f8"),  # share of its recent samples in which every force changed
         ("interval", "f8"),  # s, the usual one between samples
         ("since", "f8"),  # s, when its present run of samples began
-        ("unusable", "i8"),  # samples so far
-        ("missed", "i8"),  # those of them in this round
+        ("missed", "f8"),  # s of this round that unusable samples stood for
+        ("tried", "f8"),  # s, when it last had a hypothesis
+        ("retry", "f8"),  # s after that until it gets new ones; 0 unless it has failed
+        ("count", "i8"),  # samples so far
+        ("unusable", "i8"),  # those that were saturated or not numbers
+        ("frozen", "i8"),  # those that only repeated the last, for longer than it may be silent
         ("fresh", "i8"),  # samples in this round
     ]
 )
 
 _MOST_LINEAR, _MOST_RATE = 15.9 * GRAVITY, 34.5  # the widest ranges of MEMS sensors: 16 g and 2,000 degrees a second
+_LEAST_LINEAR, _LEAST_RATE = 1.9 * GRAVITY, 2.1  # and the narrowest: 2 g and 125 degrees a second
+_REMEMBERED = 500  # samples, for their mean size
 _SETTLING = 0.3  # s over which the mean force is taken, and so before a sensor is used
 _SILENT = 0.25  # s past three of its usual intervals
 
@@ -47,6 +57,29 @@ def _unit(size: float) -> float:
     return GRAVITY if size < math.sqrt(GRAVITY) else 1.0 if size < 100.0 else GRAVITY / 1000.0
 
 
+@lean
+def _inspect(imu: Record, sample: Record) -> tuple[bool, bool]:
+    """Whether an IMU's sample is only the last one again, and whether it is cut off at the end of a range.
+
+    A real IMU's noise changes every reading, but for one that is stuck at its peak. A made-up one may have none.
+    """
+    forces = changes = 0
+    clipped, noisy = False, imu.noisy > 0.25
+    for channel in range(6):
+        value = sample.linear[channel] if channel < 3 else sample.rate[channel - 3]
+        same, least = value == imu.given[channel], _LEAST_LINEAR / imu.unit if channel < 3 else _LEAST_RATE
+        clipped |= same and abs(value) >= max(imu.peaks[channel], least)
+        forces, changes, imu.given[channel] = forces + (channel < 3 and not same), changes + (not same), value
+        imu.peaks[channel] = abs(value) if abs(value) > imu.peaks[channel] else imu.peaks[channel]
+    size = math.sqrt(dot(vector(sample.linear), vector(sample.linear)))
+    if changes and size < np.inf:
+        imu.count += 1
+        imu.noisy += 0.05 * ((forces == 3) - imu.noisy)
+        imu.size += (min(size, 2.0 * imu.size + 1e4 * (imu.size < 0.5)) - imu.size) / min(imu.count, _REMEMBERED)
+        imu.unit = _unit(imu.size)
+    return noisy and not changes, noisy and clipped
+
+
 @lean(forceinline=False)
 def sum_samples(sensor: Record, kind: int, wheeled: bool, samples: Array, start: float, end: float) -> None:
     """Sum one kind's samples from `start` to `end` s.
@@ -54,17 +87,20 @@ def sum_samples(sensor: Record, kind: int, wheeled: bool, samples: Array, start:
     A sample is the mean since the one before. Past the last, that one is held, and the next makes up the difference.
     """
     sums, last, cursor, sensor.fresh = sensor.sums, sensor.last, start, 0
-    sensor.missed = 0
+    sensor.missed = 0.0
     clear(sums)
+    put_vector(sums.rolling, vector(last.linear))
     for sample in samples:
         if sample.kind != kind:
             continue
         linear, rate, running = vector(sample.linear), vector(sample.rate), is_heard(sensor, sample.time)
-        if not running:
-            sensor.unit = 1.0 if wheeled else _unit(math.sqrt(dot(linear, linear)))
-        linear = scaled(sensor.unit, linear)
-        if not (dot(linear, linear) < _MOST_LINEAR**2 and dot(rate, rate) < _MOST_RATE**2):
-            sensor.unusable, sensor.missed = sensor.unusable + 1, sensor.missed + 1
+        repeated, clipped = (False, False) if wheeled else _inspect(sensor, sample)
+        if repeated:
+            sensor.frozen += not running
+            continue
+        linear = linear if wheeled else scaled(sensor.unit, linear)
+        if clipped or not (dot(linear, linear) < _MOST_LINEAR**2 and dot(rate, rate) < _MOST_RATE**2):
+            sensor.unusable, sensor.missed = sensor.unusable + 1, sensor.missed + sensor.interval
             continue
         if last.kind > 0 and sample.time < last.time:
             continue
@@ -86,7 +122,7 @@ def sum_samples(sensor: Record, kind: int, wheeled: bool, samples: Array, start:
     held = max(end - cursor, 0.0)
     integrate(sums, held, scaled(held, vector(last.linear)), scaled(held, vector(last.rate)), wheeled)
     if wheeled:
-        sums.velocity[0], sums.velocity[1], sums.velocity[2] = vector(last.linear)
+        put_vector(sums.velocity, vector(last.linear))
 
 
 def as_samples(sensor: Imu | Odometry) -> Array:

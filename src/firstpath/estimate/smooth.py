@@ -17,7 +17,7 @@ from firstpath.statespace import kalman
 from firstpath.statespace.layout import ATTITUDE, LAG, POSITION, VELOCITY
 from firstpath.statespace.measurement import LINEAR, linearise
 from firstpath.statespace.plane import corrected_square, height_over
-from firstpath.statespace.rotation import after, from_vector, rotation_at
+from firstpath.statespace.rotation import rotation_at, turned
 
 _MOST_PASSES = 8
 _SETTLED = 0.003  # m RMS, by which linearising again would still change the predicted measurements
@@ -100,11 +100,12 @@ def _revise(mark: Record, news: Record, settled: bool, headed: bool, scratch: Ar
         square = corrected_square(mark.height, mark.lift, height)
         position = plus(position, math.sqrt(max(square, 0.0)) - height, vector(mark.plane.normal))
     if body is not None:
-        position = plus(position, _smoothed(mark, LAG, news), velocity)
-        turn = from_vector(plus(_smoothed_vector(mark, ATTITUDE, news), -1.0, vector(mark.absorbed)))
+        lag = _smoothed(mark, LAG, news)
+        correction = plus(_smoothed_vector(mark, ATTITUDE, news), -1.0, vector(mark.absorbed))
+        rotation = turned(rotation_at(mark.rotation), 1.0, plus(correction, lag, vector(mark.spin)))
         _reduce(mark, ATTITUDE + 2, 1, news, scratch)
         variance = mark.covariance[ATTITUDE + 2, ATTITUDE + 2] + mark.yaw_rivalry * (not headed)
-        report_attitude(mark.fix, after(turn, rotation_at(mark.rotation)), variance)
+        report_attitude(mark.fix, rotation, variance)
     _reduce(mark, POSITION, 3, news, scratch)
     xx, xy, xz, yy, yz, zz = position_covariance(mark.covariance)
     xy = math.copysign(min(abs(xy), math.sqrt(xx * yy)), xy)  # the subtraction loses digits

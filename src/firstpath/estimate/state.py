@@ -13,6 +13,7 @@ from firstpath.statespace.layout import POSITION, TAG, VELOCITY, Blocks
 from firstpath.statespace.lstm import FACTORS, MEMORY, PASSED
 from firstpath.statespace.noise import PUSHES
 from firstpath.statespace.plane import PLANE
+from firstpath.statespace.rotation import rotate, rotation_at
 
 _CACHE_LINE = 64  # bytes
 
@@ -74,14 +75,17 @@ BODY_BELIEF: list[tuple] = [
     ("absorbed", "f8", 3),  # the part of the attitude's corrections that is in the rotation
     ("up", "f8"),  # 1, or -1 if the site's z axis points down
     ("surprise", "f8"),  # the negative log likelihood of this round's innovations
-    ("kind", "i8"),  # FREE, INERTIAL or WHEELED
-    ("headed", "?"),  # it has been given a heading
+    ("spin", "f8", 3),  # rad/s in the site's frame, by its sensor
+    ("headed", "?"),  # it has a heading; or else its x and y are those of the antennas
+    ("inverted", "?"),  # the rotation is its sensor's, which is rolled over on the body
+    ("slipping", "?"),  # the wheels disagree with its IMU
 ]
 BODY_STATE: list[tuple] = [
     ("sensors", SENSOR, 2),  # the IMU and the wheels
-    ("tried", "f8"),  # s, when a sensor last had a hypothesis
-    ("retry", "f8"),  # s after that until it gets new ones
-    ("kind", "i8"),  # the one that was tried last
+    ("trust", "f8"),  # cost by which a sensor's hypotheses are put ahead of the radio's own
+    ("kind", "i8"),  # of that sensor, or FREE while none has a hypothesis
+    ("centre", "f8", 3),  # m, the mean mount of the antennas heard lately
+    ("baseline", "f8"),  # m, about the longest between those in x and y
 ]
 
 
@@ -125,6 +129,7 @@ def tag_type(blocks: Blocks) -> np.dtype:
             ("step", "i4"),  # its last on the tape
             ("ancestor", "i4"),  # that step when taping stopped
             ("mark", "i4"),
+            ("kind", "i4"),  # FREE, INERTIAL or WHEELED
             ("alive", "?"),
             *(BODY_BELIEF if body else []),
         ]
@@ -188,6 +193,13 @@ def velocity_of(mean: Array) -> Vector:
 def position_covariance(matrix: Array) -> Symmetric:
     x, y, z = POSITION, POSITION + 1, POSITION + 2
     return matrix[x, x], matrix[x, y], matrix[x, z], matrix[y, y], matrix[y, z], matrix[z, z]
+
+
+@lean
+def lever_of(own: Record, mount: Vector) -> Vector:
+    """R mount: from a body's position to an antenna, as one hypothesis has it."""
+    sign = -1.0 if own.inverted else 1.0
+    return rotate(rotation_at(own.rotation), (own.headed * mount[0], own.headed * sign * mount[1], sign * mount[2]))
 
 
 @lean

@@ -34,14 +34,26 @@ from firstpath.estimate.records import (
 )
 from firstpath.estimate.samples import is_heard
 from firstpath.estimate.search import APART
-from firstpath.estimate.state import position_covariance, position_of, state_count, velocity_of
+from firstpath.estimate.state import lever_of, position_covariance, position_of, state_count, velocity_of
 from firstpath.estimate.tape import MARK, NOTHING, note
 from firstpath.statespace.kalman import copy_rows
 from firstpath.statespace.layout import ATTITUDE, COMMON, LAG, SCALE
 from firstpath.statespace.noise import FLOOR, HEIGHT_FLOOR, MOST_COMMON, MOST_SCALE, WIDENING
 from firstpath.statespace.plane import height_over
-from firstpath.statespace.rotation import Rotation, put, rotation_at, tilt_of, unit, unrotate, wrapped, yaw_of
-from firstpath.statespace.sensors import FREE
+from firstpath.statespace.rotation import (
+    ROLLED_OVER,
+    Rotation,
+    after,
+    put,
+    rotation_at,
+    tilt_of,
+    turned,
+    unit,
+    unrotate,
+    wrapped,
+    yaw_of,
+)
+from firstpath.statespace.sensors import INERTIAL, WHEELED
 
 _SHORT, _LONG = 0.3, 0.8  # m that a measurement may read, past twice its white noise, and still agree
 _DOUBT_TIME, _MOST_DOUBT = 10.0, 0.15  # s, and the share of them for which the test may have failed
@@ -83,7 +95,7 @@ def add_doubt(tag: Record, consistent: bool, elapsed: float) -> None:
 
 
 @lean
-def _rivalry(own: Record, tag: Record) -> tuple[Symmetric, bool]:
+def _rivalry(own: Record, tag: Record, body: Record | None) -> tuple[Symmetric, bool]:
     """sum p d d' over the other positions that the tag may be at, and whether those are likely enough to matter."""
     spread, chance, position, normal = ZERO, 0.0, position_of(own.mean), vector(tag.plane.normal)
     if tag.rivals:
@@ -96,6 +108,9 @@ def _rivalry(own: Record, tag: Record) -> tuple[Symmetric, bool]:
                 weight = math.exp(min(own.cost - other.cost, 50.0)) / total
                 apart = plus(position_of(other.mean), -1.0, position)
                 spread = plus_outer(spread, weight, apart)
+                if body is not None:  # rival headings put the origin elsewhere, but agree where the antennas are
+                    centre = vector(tag.centre)
+                    apart = plus(plus(apart, 1.0, lever_of(other, centre)), -1.0, lever_of(own, centre))
                 chance += weight * (dot(apart, apart) > (0.5 * APART) ** 2)
     # Which side of a level plane tags are on is a good guess, but not which side of a wall.
     if own.near_since < np.inf or (tag.assumed and abs(normal[2]) < 0.7):
@@ -133,15 +148,17 @@ def _mark_body(own: Record, tag: Record, mark: Record) -> None:
             total, squares = total + weight, squares + weight * wrapped(turn) ** 2
     mark.headed = tag.located and own.headed
     mark.yaw_rivalry = squares / total if mark.headed else _ANY_HEADING**2
-    put(mark.rotation, rotation)
-    mark.absorbed[0], mark.absorbed[1], mark.absorbed[2] = vector(own.absorbed)
-    fix, heard = mark.fix, is_heard(tag.sensors[0], tag.time) or is_heard(tag.sensors[1], tag.time)
+    put(mark.rotation, after(rotation, ROLLED_OVER) if own.inverted else rotation)
+    put_vector(mark.absorbed, vector(own.absorbed))
+    put_vector(mark.spin, vector(own.spin))
+    fix, rotation = mark.fix, turned(rotation_at(mark.rotation), own.mean[LAG], vector(own.spin))
     report_attitude(fix, rotation, own.covariance[ATTITUDE + 2, ATTITUDE + 2] + mark.yaw_rivalry)
     if fix.status == LOST:
         fix.yaw = fix.yaw_sd = fix.roll = fix.pitch = np.nan
-    fix.sensor = NO_SENSOR
-    if tag.tried > -np.inf:
-        fix.sensor = SENSOR_SILENT if not heard else SENSOR_SET_ASIDE if own.kind == FREE else SENSOR_USED
+    for kind in (INERTIAL, WHEELED):
+        sensor, used = tag.sensors[kind - 1], own.kind == kind or (own.kind == INERTIAL and not own.slipping)
+        state = SENSOR_USED if used else SENSOR_SET_ASIDE if own.kind == INERTIAL or sensor.retry else NO_SENSOR
+        fix.sensor[kind - 1] = state if is_heard(sensor, tag.time) else SENSOR_SILENT if sensor.last.kind else NO_SENSOR
 
 
 @lean(forceinline=False)
@@ -163,7 +180,7 @@ def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: i
         set_lost(fix)
     else:
         agreeing, consistent = test(own, tag)
-        rivalry, ambiguous = _rivalry(own, tag)
+        rivalry, ambiguous = _rivalry(own, tag, body)
         fix.anchors, fix.residual, noise, squares = tag.fresh_links - tag.fresh_count + agreeing, own.misfit, 0.0, 0.0
         fix.anchors = max(fix.anchors, 0)
         for i in range(tag.fresh_count):
@@ -183,10 +200,9 @@ def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: i
         mark.widening = own.factors[WIDENING] * policy.widening
         for i in range(6):
             mark.rivalry[i] = rivalry[i]
-        now = position
         if body is not None:
-            now = plus(position, own.mean[LAG], velocity_of(own.mean))
-        report(fix, mark, now, velocity_of(own.mean), covariance, 1.0)
+            mark.floor[0] += (not own.headed) * 0.5 * (tag.centre[0] ** 2 + tag.centre[1] ** 2)  # it is on a circle
+        report(fix, mark, position, velocity_of(own.mean), covariance, 1.0)
     if body is not None:
         _mark_body(own, tag, mark)
     if tape.purpose != NOTHING:

@@ -37,6 +37,8 @@ STEP = np.dtype(
     ]
 )
 
+_BODY_MARK = [("rotation", "f8", 4), ("absorbed", "f8", 3), ("spin", "f8", 3), ("yaw_rivalry", "f8"), ("headed", "?")]
+
 
 @cache
 def tape_type(blocks: Blocks) -> np.dtype:
@@ -61,11 +63,7 @@ def tape_type(blocks: Blocks) -> np.dtype:
             ("assumed", "?"),
             ("near", "?"),
             ("spatial", "?"),
-            *(
-                [("rotation", "f8", 4), ("absorbed", "f8", 3), ("yaw_rivalry", "f8"), ("headed", "?")]
-                if blocks is not TAG
-                else []
-            ),
+            *(_BODY_MARK if blocks is not TAG else []),
         ]
     )
     thought = record_type(
@@ -80,7 +78,7 @@ def tape_type(blocks: Blocks) -> np.dtype:
             ("found", "?"),
         ]
     )
-    rows, rounds = 2**16, 2**15 if blocks is TAG else 2**13
+    rows, rounds = 2**16, 2**15 if blocks is TAG else 2**14
     return record_type(
         [
             ("scratch", "f8", (blocks.moving, blocks.states)),

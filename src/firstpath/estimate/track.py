@@ -100,7 +100,7 @@ def _challenge(tag: Record, policy: Record, tape: Record, consistent: bool, body
     search(leader, tag, problem, False)
     for number in range(min(problem.mode_count, 2)):
         position = vector(problem.modes[number].position)
-        if problem.modes[number].cost < limit and held_by(tag, position) < 0:
+        if problem.modes[number].cost < limit and held_by(tag, position, FREE) < 0:
             leader.cost -= _WORTH_A_FILTER + JUMP_COST  # so that it displaces any other rival
             index = branch(tag, tag.leader, JUMP_COST)
             leader.cost += _WORTH_A_FILTER + JUMP_COST
@@ -125,8 +125,10 @@ def _advance(
     tag: Record, policy: Record, tape: Record, side: Record, elapsed: float, number: int, body: Record | None
 ) -> int:
     """Take every hypothesis through the round that `take_in` has noted. Returns the leader's mark."""
-    hypotheses = tag.hypotheses
-    fit_plane(tag, side, tape)
+    hypotheses, inertial = tag.hypotheses, False
+    if body is not None:
+        inertial = tag.sensors[0].last.kind > 0
+    fit_plane(tag, side, tape, inertial)
     if tag.located:
         slots = len(hypotheses) if tag.rivals else 1
         for i in range(slots):

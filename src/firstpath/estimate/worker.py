@@ -69,26 +69,34 @@ class Worker:
             if end < len(rounds):
                 ahead += self.tape(block, rounds[end : _window_end(time, end, AHEAD_SECONDS)], AHEAD_SHARE)
             hypotheses["ancestor"] = hypotheses["step"]
-            if scouting := block.body is None and explored <= ahead:  # go on, off the tape, until the data decide
+            if scouting := explored <= ahead:  # go on, off the tape, until the data decide
                 explored = ahead
-                while tag["rivals"][0] and explored < len(rounds):
+                while _is_open(tag) and explored < len(rounds):
                     self.track(block, rounds[explored : explored + _SCOUTED])
                     explored += _SCOUTED
-            last, settled = int(hypotheses["ancestor"][tag["leader"][0]]), not tag["rivals"][0]
+            last, settled = int(hypotheses["ancestor"][tag["leader"][0]]), not _is_open(tag)
             smooth(self.tapes, last, settled, before, rounds[end - 1], block.fixes, block.body)
             tag.view(np.uint8)[:] = kept.view(np.uint8)
-            if scouting and settled and tag["rivals"][0]:
+            if scouting and settled and _is_open(tag):
                 self._keep_only(tag, last)
             start = end
 
     def _keep_only(self, tag: Array, last: int) -> None:
-        """End the hypotheses that step `last` does not descend from."""
+        """End the hypotheses that step `last` does not descend from. A body's of other kinds stay."""
         hypotheses, previous = tag["hypotheses"][0], self.tapes["steps"][0]["previous"]
         newest = hypotheses["step"][hypotheses["alive"]].max()
         while last > newest:
             last = previous[last]
-        hypotheses["alive"] &= hypotheses["step"] == last
-        tag["leader"], tag["rivals"] = np.argmax(hypotheses["alive"]), 0
+        best = tag["leader"] = np.argmax(hypotheses["alive"] & (hypotheses["step"] == last))
+        hypotheses["alive"] &= (hypotheses["step"] == last) | (hypotheses["kind"] != hypotheses["kind"][best])
+        tag["rivals"] = np.count_nonzero(hypotheses["alive"]) - 1
+
+
+def _is_open(tag: Array) -> bool:
+    """Whether the leader has a rival of its own kind. A body always keeps one that uses no sensor."""
+    hypotheses = tag["hypotheses"][0]
+    kinds = hypotheses["kind"][hypotheses["alive"]] if tag["rivals"][0] else ()
+    return np.count_nonzero(kinds == hypotheses["kind"][tag["leader"][0]]) > 1
 
 
 def _copy(tag: Array) -> Array:

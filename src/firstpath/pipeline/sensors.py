@@ -8,6 +8,7 @@ from firstpath.core.errors import FirstpathError
 from firstpath.core.text import listing
 from firstpath.core.types import UNNAMED_TAG, Bodies, Imu, Odometry, Ranges, Recording, Site
 from firstpath.pipeline.summary import Monitor
+from firstpath.statespace.sensors import GRAVITY
 
 _FASTEST_TURN = 20.0  # rad/s; no robot turns faster for a hundredth of its time
 
@@ -26,7 +27,7 @@ def with_differences(recording: Recording, site: Site, monitor: Monitor) -> Reco
 
 
 def check_sensor(sensor: Imu | Odometry, ranges: Ranges, bodies: Bodies) -> Imu | Odometry:
-    """Refuse a table that cannot be of these ranges, or that is plainly in degrees."""
+    """Refuse a table that cannot be of these ranges, that is plainly in degrees, or that lacks gravity."""
     what, rate, column = (
         ("IMU", sensor.rate, "gz") if isinstance(sensor, Imu) else ("odometry", sensor.yaw_rate, "yaw_rate")
     )
@@ -47,4 +48,9 @@ def check_sensor(sensor: Imu | Odometry, ranges: Ranges, bodies: Bodies) -> Imu 
         raise FirstpathError(
             f"the {what}'s rates of turn look like degrees a second, not radians: name the columns as in {column}_deg"
         )
+    if isinstance(sensor, Imu):
+        size = np.linalg.norm(sensor.force, axis=1)[:, None] / (GRAVITY, 1.0, 1000.0)  # in g, for each likely unit
+        steady = np.linalg.norm(np.nanmean(sensor.force, axis=0)) > 0.5 * np.nanmedian(size[:, 1])
+        if np.mean(np.abs(size - 1.0) < 0.25, axis=0).max() < (0.1 if steady else 0.5):
+            raise FirstpathError("the IMU's forces lack gravity: give what the accelerometer reads, 9.8 m/s^2 at rest")
     return sensor

@@ -6,6 +6,7 @@ import numpy as np
 
 from firstpath.core.errors import FirstpathError
 from firstpath.core.types import Fixes, Status
+from firstpath.statespace.sensors import TURN_SD
 
 MOST_RATE = 1000.0  # Hz
 LONGEST = 3.0  # s for which a fix is carried on
@@ -41,16 +42,20 @@ class Steady:
         source = np.repeat(np.arange(len(fixes)), counts)
         time = (first[source] + np.arange(len(source)) - np.repeat(np.cumsum(counts) - counts, counts)) / self._rate
         before, age = fixes.take(source), np.maximum(time - fixes.time[source], 0.0)
-        position = before.position + age[:, None] * np.nan_to_num(before.velocity)
+        yaw, position = before.yaw, before.position + age[:, None] * np.nan_to_num(before.velocity)
         if self._smoothed:
             after = fixes.take(np.where(final[source], source, source + 1))
             share = age / np.maximum(after.time - before.time, 1e-9)
             back = after.position + (time - after.time)[:, None] * np.nan_to_num(after.velocity)
             position = np.where(np.isnan(back), position, position + share[:, None] * (back - position))
+            if yaw is not None:
+                yaw = np.angle(np.exp(1j * yaw) * (1 - share) + np.exp(1j * np.nan_to_num(after.yaw)) * share)
             age = age * (1 - share)
         level = before.covariance[:, 0] + before.covariance[:, 2]  # a velocity rests on about a second of positions
         growth = level * age**2 + (_ACCELERATION * age**2 / 2) ** 2
         covariance = before.covariance + growth[:, None] * (before.covariance > 0) * [1, 0, 1, 1]
         status = np.where(age > _COASTING_AFTER, np.maximum(before.status, Status.COASTING), before.status)
         steady = replace(before, time=time, position=position, covariance=covariance, status=status.astype(np.uint8))
+        if before.yaw_sd is not None:
+            steady = replace(steady, yaw=yaw, yaw_sd=np.hypot(before.yaw_sd, TURN_SD * age))
         return steady.take(np.lexsort((steady.tag, time)))

@@ -1,6 +1,6 @@
 """Where each block of the state lies. Vectors are in the site's frame unless said.
 
-Every tracked thing has the blocks up to REFERENCE. A body has those up to FORCE_SCALE too. Its links come last, each
+Every tracked thing has the blocks up to REFERENCE. A body has those up to TWIST too. Its links come last, each
 with an offset and then a drift.
 """
 
@@ -18,8 +18,9 @@ FORCE_BIAS = 13  # 3, m/s^2 in the body's frame
 RATE_BIAS = 16  # 3, rad/s in the body's frame
 LAG = 19  # s by which the sensor's stamps are late
 SPEED_SCALE = 20  # share by which the wheels read slow
-TURN_SCALE = 21  # likewise, their rate of turn
+TURN_SCALE = 21  # likewise, their rate of turn, or a gyro's about its z axis
 FORCE_SCALE = 22  # likewise, the accelerometer
+TWIST = 23  # rad by which the antennas seem turned on the body, as their errors follow their own direction
 
 OFFSET, DRIFT = 0, 1  # within a link's block, both in m
 
@@ -39,4 +40,4 @@ class Blocks(NamedTuple):
 
 
 TAG = Blocks(moving=8, reported=VELOCITY + 3, first_link=10, links=15, hypotheses=4)
-BODY = Blocks(moving=24, reported=LAG + 1, first_link=24, links=24, hypotheses=10)
+BODY = Blocks(moving=24, reported=LAG + 1, first_link=24, links=24, hypotheses=14)

@@ -2,9 +2,9 @@
 
     range      = (1 + scale) |antenna - anchor| + offset + drift + common
     difference = (1 + scale) |antenna - anchor| + offset + drift - (the same for the reference) - the reference's noise
-    antenna    = position + R mount + lag velocity
+    antenna    = position + R mount + (lag spin + twist z) x R mount
 
-A tag's antenna is its position.
+A tag's antenna is its position. R is as of a sensor's latest sample, which is `lag` old.
 """
 
 import math
@@ -21,17 +21,17 @@ from firstpath.statespace.layout import (
     REFERENCE,
     SCALE,
     TAG,
-    VELOCITY,
+    TWIST,
     Blocks,
 )
 
 RANGE, DIFFERENCE, LINEAR = range(3)  # kinds of row; a linear one is never linearised again
-_TAG_ENTRIES, _BODY_ENTRIES = 9, 16
+_TAG_ENTRIES, _BODY_ENTRIES = 9, 14
 
 
 def row_type(blocks: Blocks) -> list[tuple]:
     entries = _TAG_ENTRIES if blocks is TAG else _BODY_ENTRIES
-    body = [(name, "f8", 3) for name in ("lever", "velocity", "attitude")] + [("lag", "f8")]
+    body = [(name, "f8", 3) for name in ("lever", "swing", "attitude")] + [("lag", "f8")]
     return [
         ("gain", "f8", blocks.states),  # P h
         ("slope", "f8", entries),  # h
@@ -73,7 +73,7 @@ def linearise(row: Record, position: Vector, lift: Vector, body: Record | None) 
     """Fill in h and z = value - f(x0) + h' x0 around a position. `body` is None for a tag; see `plane` for `lift`."""
     antenna = position
     if body is not None:
-        antenna = plus(plus(position, 1.0, vector(row.lever)), row.lag, vector(row.velocity))
+        antenna = plus(plus(position, 1.0, vector(row.lever)), row.lag, vector(row.swing))
     distance, direction = _leg(antenna, lift, vector(row.anchor))
     row.distance = distance
     if row.kind == DIFFERENCE:
@@ -94,9 +94,9 @@ def linearise(row: Record, position: Vector, lift: Vector, body: Record | None) 
         enter(row, COMMON, 1.0)
     row.target = row.value - reading(distance, row.scale, 0.0) + dot(gradient, position) + distance * row.scale
     if body is not None:
-        turning, speed = cross(vector(row.lever), gradient), dot(gradient, vector(row.velocity))
+        turning, speed = cross(vector(row.lever), gradient), dot(gradient, vector(row.swing))
         for axis in range(3):
             enter(row, ATTITUDE + axis, turning[axis])
-            enter(row, VELOCITY + axis, row.lag * gradient[axis])
         enter(row, LAG, speed)
-        row.target += dot(turning, vector(row.attitude)) + 2.0 * speed * row.lag
+        enter(row, TWIST, turning[2])
+        row.target += dot(turning, vector(row.attitude)) + speed * row.lag

@@ -7,6 +7,7 @@ from firstpath.core.types import Array
 
 Rotation = tuple[float, float, float, float]
 LEVEL: Rotation = (1.0, 0.0, 0.0, 0.0)
+ROLLED_OVER: Rotation = (0.0, 1.0, 0.0, 0.0)
 
 
 @lean
@@ -68,6 +69,12 @@ def tilt_of(up: Vector) -> tuple[float, float]:
 @lean
 def from_angles(roll: float, pitch: float, yaw: float) -> Rotation:
     return after(from_vector((0.0, 0.0, yaw)), after(from_vector((0.0, pitch, 0.0)), from_vector((roll, 0.0, 0.0))))
+
+
+@lean
+def turned(rotation: Rotation, seconds: float, spin: Vector) -> Rotation:
+    """Exp(t w) R, for a rate of turn w in the site's frame."""
+    return after(from_vector(scaled(seconds, spin)), rotation)
 
 
 @lean

@@ -2,6 +2,9 @@
 
 They are error-state models. The rotation R is kept apart, and the state holds its corrections: true = Exp(da) R.
 A sensor's samples are summed once between rounds, in the frame that the body had at the first (preintegration).
+
+Velocity and rotation are as of the samples, whose stamps are late by a lag. Position is as of the radio, and so gains
+lag dv, where dv is the sensor's own. Were it the filter's, the lag would learn from the radio's slow errors.
 """
 
 import math
@@ -14,6 +17,7 @@ from firstpath.statespace.layout import (
     ATTITUDE,
     FORCE_BIAS,
     FORCE_SCALE,
+    LAG,
     POSITION,
     RATE_BIAS,
     SPEED_SCALE,
@@ -29,7 +33,7 @@ FREE, INERTIAL, WHEELED = range(3)  # what moves a hypothesis
 
 # Deviations before any data, as datasheets of MEMS sensors and usual wheels have them, and how long they last.
 FORCE_BIAS_SD, RATE_BIAS_SD = 0.15, 0.008  # m/s^2 and rad/s
-SCALE_SD, LAG_SD = 0.03, 0.08  # share and s
+SCALE_SD, GYRO_SCALE_SD, LAG_SD = 0.03, 0.01, 0.08  # shares, and s
 TURN_SD, _TURN_TIME = 0.7, 1.5  # rad/s of a body with no sensor, and s over which that changes
 _BIAS_TIME = 3000.0  # s
 _CREEPING = 0.02  # m/s and rad/s that count as travelled and turned while wheels stand
@@ -40,6 +44,7 @@ SUMS = np.dtype(
         ("rotation", "f8", 4),
         ("velocity", "f8", 3),  # m/s: the sum of specific force; for wheels, their velocity at the end
         ("position", "f8", 3),  # m
+        ("rolling", "f8", 3),  # m/s, the wheels' velocity at the start
         ("turned", "f8"),  # rad about z
     ]
 )
@@ -88,34 +93,41 @@ def _wander(motion: Record, mean: Array, index: int, deviation: float, time: flo
 def by_imu(
     motion: Record, mean: Array, rotation: Rotation, sums: Record, up: float, axes: int, noise: Vector
 ) -> Rotation:
-    """dv = ((1 + k) R (f - bias) - g up) dt, dR = R [w - bias] dt. `noise` is the density of the force's in x and y and
-    in z, and of the rate's. Returns the new rotation.
+    """dv = (R ((1 + k) f - bias) - g up) dt, dR = R [w + j w_z - bias] dt. `noise` is the density of the force's in
+    x and y and in z, and of the rate's. Returns the new rotation.
     """
-    elapsed, gain = motion.elapsed, 1.0 + mean[FORCE_SCALE]
+    elapsed, gain, lag = motion.elapsed, 1.0 + mean[FORCE_SCALE], mean[LAG]
     rate_bias, ended = vector(mean[RATE_BIAS:]), after(rotation, rotation_at(sums.rotation))
     pushed, moved = rotate(rotation, vector(sums.velocity)), rotate(rotation, vector(sums.position))
-    lost = (0.0, 0.0, GRAVITY * up * elapsed)
+    moved = plus(moved, lag, pushed)
+    felt, lost = scaled(gain, pushed), (0.0, 0.0, 0.0)
     for axis in range(3):
         seen = scaled(-0.5 * elapsed, plus(rotate(rotation, unit(axis)), 1.0, rotate(ended, unit(axis))))
         lost = plus(lost, -mean[FORCE_BIAS + axis], seen)
         _couple(motion, VELOCITY, FORCE_BIAS + axis, seen, axes)
-        _couple(motion, POSITION, FORCE_BIAS + axis, scaled(0.5 * elapsed, seen), axes)
+        _couple(motion, POSITION, FORCE_BIAS + axis, scaled(0.5 * elapsed + lag, seen), axes)
         _couple(motion, ATTITUDE, RATE_BIAS + axis, seen, 3)
-        _couple(motion, VELOCITY, ATTITUDE + axis, scaled(gain, cross(unit(axis), pushed)), axes)
-        _couple(motion, POSITION, ATTITUDE + axis, scaled(gain, cross(unit(axis), moved)), axes)
         motion.transposed[VELOCITY + axis, POSITION + axis] = elapsed
         motion.noise[ATTITUDE + axis, ATTITUDE + axis] = noise[2] * elapsed
         _wander(motion, mean, FORCE_BIAS + axis, FORCE_BIAS_SD, _BIAS_TIME)
         _wander(motion, mean, RATE_BIAS + axis, RATE_BIAS_SD, _BIAS_TIME)
+    felt, covered = plus(felt, -1.0, lost), plus(scaled(gain, moved), -0.5 * elapsed - lag, lost)
+    for axis in range(3):  # with the bias left in, a body at rest would seem to show its heading
+        _couple(motion, VELOCITY, ATTITUDE + axis, cross(unit(axis), felt), axes)
+        _couple(motion, POSITION, ATTITUDE + axis, cross(unit(axis), covered), axes)
+    _couple(motion, ATTITUDE, TURN_SCALE, scaled(sums.turned, rotate(ended, unit(2))), 3)
     _couple(motion, VELOCITY, FORCE_SCALE, pushed, axes)
     _couple(motion, POSITION, FORCE_SCALE, moved, axes)
     position, velocity = vector(mean[POSITION:]), vector(mean[VELOCITY:])
-    _aim(motion, mean, POSITION, plus(plus(plus(position, elapsed, velocity), gain, moved), -0.5 * elapsed, lost), axes)
-    _aim(motion, mean, VELOCITY, plus(plus(velocity, gain, pushed), -1.0, lost), axes)
+    fallen = (0.0, 0.0, -GRAVITY * up * elapsed)
+    _couple(motion, POSITION, LAG, plus(felt, 1.0, fallen), axes)
+    covered = plus(covered, 0.5 * elapsed + lag, fallen)
+    _aim(motion, mean, POSITION, plus(plus(position, elapsed, velocity), 1.0, covered), axes)
+    _aim(motion, mean, VELOCITY, plus(plus(velocity, 1.0, felt), 1.0, fallen), axes)
     _aim(motion, mean, ATTITUDE, vector(mean[ATTITUDE:]), 3)
     motion.spreads[0], motion.spreads[1], motion.spreads[2] = elapsed**3 / 3, elapsed**2 / 2, elapsed
     accelerate(motion, noise[0], noise[0], noise[1] * (axes == 3))
-    return after(ended, from_vector(scaled(-elapsed, rate_bias)))
+    return after(ended, from_vector(plus((0.0, 0.0, mean[TURN_SCALE] * sums.turned), -elapsed, rate_bias)))
 
 
 @lean
@@ -127,6 +139,9 @@ def by_wheels(motion: Record, mean: Array, rotation: Rotation, sums: Record, up:
     extra = mean[TURN_SCALE] * sums.turned - mean[RATE_BIAS + 2] * elapsed
     ended = after(rotation, from_vector((0.0, 0.0, sums.turned + extra)))
     moved, rolling = rotate(rotation, vector(sums.position)), rotate(ended, vector(sums.velocity))
+    gained, distance = plus(rolling, -1.0, rotate(rotation, vector(sums.rolling))), math.sqrt(dot(moved, moved))
+    moved = plus(moved, mean[LAG], gained)
+    _couple(motion, POSITION, LAG, scaled(gain, gained), 2)
     for rows, step in ((POSITION, moved), (VELOCITY, rolling)):
         _couple(motion, rows, yaw, scaled(gain, cross(unit(2), step)), 2)
         _couple(motion, rows, SPEED_SCALE, step, 2)
@@ -142,7 +157,6 @@ def by_wheels(motion: Record, mean: Array, rotation: Rotation, sums: Record, up:
     _wander(motion, mean, RATE_BIAS + 2, RATE_BIAS_SD, _BIAS_TIME)
     for index in (SPEED_SCALE, TURN_SCALE):
         _wander(motion, mean, index, SCALE_SD, _BIAS_TIME)
-    distance = math.sqrt(dot(moved, moved))
     motion.spreads[0], motion.spreads[1], motion.spreads[2] = distance + _CREEPING * elapsed, 0.0, 0.0
     accelerate(motion, noise[0], noise[1], noise[2])
     motion.noise[yaw, yaw] = noise[3] * (abs(sums.turned) + 0.5 * distance + _CREEPING * elapsed)

@@ -4,18 +4,18 @@ import math
 
 import numpy as np
 
-from firstpath.core.algebra import Record, Vector, dot, lean, plus, put_vector, vector
+from firstpath.core.algebra import Record, Vector, cross, dot, lean, plus, put_vector, vector
 from firstpath.core.types import Array
 from firstpath.estimate.filter.chart import follow_square, rescale
 from firstpath.estimate.filter.consult import consult, link_error
 from firstpath.estimate.filter.steps import SPEED, fade, update
-from firstpath.estimate.state import position_covariance, position_of, state_count, velocity_of
+from firstpath.estimate.state import lever_of, position_covariance, position_of, state_count, velocity_of
 from firstpath.statespace import kalman, lstm
 from firstpath.statespace.layout import ATTITUDE, DRIFT, LAG, OFFSET, REFERENCE, SCALE, VELOCITY
 from firstpath.statespace.measurement import DIFFERENCE, RANGE, linearise
 from firstpath.statespace.noise import MOST_OFFSET, gauss_markov
 from firstpath.statespace.plane import deviation_across, exists, height_over, lift_for, lifted
-from firstpath.statespace.rotation import after, from_vector, put, rotate, rotation_at
+from firstpath.statespace.rotation import after, from_vector, put, rotation_at
 
 _FADE_EVERY = 5.0  # s between fades of the links' offsets
 _FOUND, _FOUND_LIFT = 0.05**2, 0.3  # m^2 that innovations against a search's position are judged by, and m
@@ -43,8 +43,8 @@ def _set_row(row: Record, own: Record, tag: Record, slot: int, body: Record | No
         row.other = tag.first_link + 2 * heard.reference
         put_vector(row.reference, vector(tag.links[heard.reference].position))
     if body is not None:
-        put_vector(row.lever, rotate(rotation_at(own.rotation), vector(link.mount)))
-        put_vector(row.velocity, velocity_of(own.mean))
+        put_vector(row.lever, lever_of(own, vector(link.mount)))
+        put_vector(row.swing, cross(vector(own.spin), vector(row.lever)))
         put_vector(row.attitude, vector(own.absorbed))
         row.lag = own.mean[LAG]
 

@@ -83,7 +83,8 @@ def start_at(own: Record, tag: Record, tape: Record, position: Vector, body: Rec
             restart(motion, index, 0.0, 0.0)
         put(own.rotation, LEVEL)
         own.absorbed[0] = own.absorbed[1] = own.absorbed[2] = 0.0
-        own.kind, own.up, own.headed = FREE, 1.0, False
+        own.kind, own.up, own.headed, own.inverted = FREE, 1.0, False, False
+        own.spin[:] = 0.0
     motion.elapsed = -1.0
     move(own, state_count(tag), tape)
     for index in range(len(own.links)):
