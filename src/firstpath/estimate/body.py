@@ -12,7 +12,7 @@ from firstpath.core.algebra import Record, cross, dot, lean, plus, put_vector, s
 from firstpath.core.types import Array
 from firstpath.estimate.filter.predict import coast_freely, finish_motion
 from firstpath.estimate.filter.steps import move, next_motion, update
-from firstpath.estimate.hypotheses import TRUSTED, branch, radios_own, reflect
+from firstpath.estimate.hypotheses import TRUSTED, branch, flip, radios_own, reflect
 from firstpath.estimate.intake import OLDEST
 from firstpath.estimate.samples import is_heard, is_ready, sum_samples
 from firstpath.estimate.state import lever_of, position_of, state_count, velocity_of
@@ -40,10 +40,13 @@ Attitude = tuple[Rotation, float, bool]  # with `up` and `inverted`, as a hypoth
 
 HEADINGS = 4
 _HEADING_SD, _TILT_SD = math.pi / HEADINGS / 1.5, 0.1  # rad
-_UPSIDE_DOWN = 2.0  # cost of a site whose z axis points down, or of a sensor that is rolled over
-_OTHER_SIDE = 5.0  # cost of leaving the side of the anchors that tags are taken to be on
+# The ways up: as the tables say; with the site's z axis down, or wheels that count clockwise; with the IMU rolled over;
+# and on the other side of the anchors' plane than tags are taken to be.
+_AS_GIVEN, _Z_DOWN, _ROLLED, _MIRRORED = range(4)
+_WAY_COSTS = (0.0, 2.0, 2.0, 4.0)
 _DOUBTED = 3.0  # cost that a sensor which has failed must make up before it leads; and the radio's own, once renewed
 _PHASE_CENTRE = 0.02  # m by which an antenna seems off its mount: its delay varies by about that with direction
+_ASTRAY = 1.0  # rad of deviation, past which one filter cannot find its heading again
 _GONE = 2.0  # s of silence, after which a sensor's hypotheses end
 _RETRY, _RETRY_AT_LEAST = 2.0, 60.0  # s before a sensor that was set aside is tried again; each failure doubles it
 _RENEW_EVERY = 10.0  # s between copies of a sensor's hypothesis to the radio's, which so shares its past and heading
@@ -65,7 +68,7 @@ def predict(own: Record, tag: Record, policy: Record, tape: Record, elapsed: flo
     sensor = tag.sensors[max(own.kind - 1, 0)]
     missed = sensor.missed
     if own.kind == FREE or not is_heard(sensor, tag.time):
-        motion.driven, missed = False, elapsed
+        motion.driven, missed = False, sensors.TURN_SD**2 * elapsed
         coast_freely(own, tag, policy, motion)
         if own.kind == FREE:
             rotation = sensors.by_turning(motion, own.mean, rotation, factors[RATE_NOISE])
@@ -79,7 +82,7 @@ def predict(own: Record, tag: Record, policy: Record, tape: Record, elapsed: flo
         noises = along, across, upward * spatial, policy.skid * factors[RATE_NOISE]
         rotation = sensors.by_wheels(motion, own.mean, rotation, tag.sensors[1].sums, own.up, noises)
     for axis in range(0 if own.kind == INERTIAL else 2, 3 * (own.kind != FREE)):  # it may have turned unseen
-        motion.noise[ATTITUDE + axis, ATTITUDE + axis] += missed * (sensors.TURN_SD if axis == 2 else _TILT_SD) ** 2
+        motion.noise[ATTITUDE + axis, ATTITUDE + axis] += missed * (1.0 if axis == 2 else _TILT_SD**2)
     put_vector(own.spin, scaled(1.0 * motion.driven, rotate(rotation, vector(sensor.last.rate))))
     put(own.rotation, rotation)
     finish_motion(own, tag, policy, tape, motion)
@@ -147,16 +150,19 @@ def _convert(own: Record, tag: Record, tape: Record, kind: int, attitude: Attitu
 def _try_headings(tag: Record, tape: Record, parent: int, kind: int, sideways: bool) -> None:
     """Branch at each heading, starting from any that the body has, for each way up that things may be.
 
-    Those are: as the tables say; with the site's z axis down, or wheels that count clockwise; and with an IMU that is
-    rolled over on an upright body, which only antennas that are apart `sideways` can tell from a body that is too.
+    Only antennas that are apart `sideways` can tell an IMU that is rolled over on its body from a body that is too.
     """
     yaw = yaw_of(rotation_at(tag.hypotheses[parent].rotation))
     upward = vector(tag.sensors[0].upward) if kind == INERTIAL else unit(2)
-    for number in range(HEADINGS * (1 + (kind != FREE) + (sideways and upward[2] < 0.0))):
-        way = number // HEADINGS
-        index = parent if kind == FREE and number == HEADINGS - 1 else branch(tag, parent, _UPSIDE_DOWN * (way > 0))
+    possible = True, kind != FREE, sideways and upward[2] < 0.0, kind == INERTIAL and tag.assumed and not tag.sided
+    for number in range(HEADINGS * len(possible)):
+        way, index = number // HEADINGS, parent
+        if kind != FREE or number != HEADINGS - 1:
+            index = branch(tag, parent, _WAY_COSTS[way]) if possible[way] else -1
         if index >= 0:
-            up, inverted = -1.0 if way == 1 else 1.0, way == 2 or (way == 1 and kind == WHEELED)
+            if way == _MIRRORED:
+                flip(tag.hypotheses[index], tag, tape)
+            up, inverted = -1.0 if way == _Z_DOWN else 1.0, way == _ROLLED or (way == _Z_DOWN and kind == WHEELED)
             roll, pitch = tilt_of(scaled(up, upward))
             rotation = from_angles(roll, pitch, yaw + 2.0 * math.pi * number / HEADINGS)
             _convert(tag.hypotheses[index], tag, tape, kind, (rotation, up, inverted), _HEADING_SD)
@@ -191,7 +197,7 @@ def _renew(tag: Record, tape: Record, radio: int) -> None:
     _convert(own, tag, tape, FREE, attitude, deviation * (tag.baseline > 0.0))
     own.history, tag.trust, tag.sensors[leader.kind - 1].retry = own.history + _DOUBTED, TRUSTED, 0.0
     if leader.kind == INERTIAL and tag.assumed and not tag.sided and leader.near_since == np.inf:
-        reflect(tag, tape, tag.leader, _OTHER_SIDE * (height_over(tag.plane, position_of(leader.mean)) > 0.0))
+        reflect(tag, tape, tag.leader, _WAY_COSTS[_MIRRORED] * (height_over(tag.plane, position_of(leader.mean)) > 0.0))
 
 
 @lean
@@ -207,8 +213,9 @@ def manage(tag: Record, tape: Record) -> None:
         own = tag.hypotheses[index]
         if own.alive and own.kind != FREE:
             sensor = tag.sensors[own.kind - 1]
-            replaced = own.kind == WHEELED and tag.supported and not imu.retry and is_ready(imu, tag.time)
-            own.alive = tag.time - sensor.last.time < _GONE + 3.0 * sensor.interval and not replaced
+            replaced = own.kind == WHEELED and not imu.retry and is_ready(imu, tag.time)
+            spent = tag.supported and (replaced or own.covariance[ATTITUDE + 2, ATTITUDE + 2] > _ASTRAY**2)
+            own.alive = tag.time - sensor.last.time < _GONE + 3.0 * sensor.interval and not spent
             kind = own.kind if own.alive else kind
         elif own.alive and own.headed and tag.supported and not tag.baseline:
             _convert(own, tag, tape, FREE, (rotation_at(own.rotation), own.up, own.inverted), 0.0)

@@ -20,9 +20,9 @@ from firstpath.core.algebra import (
     vector,
 )
 from firstpath.core.types import Array
-from firstpath.estimate.records import NEEDED_ANCHORS, set_lost
+from firstpath.estimate.records import AMBIGUOUS, NEEDED_ANCHORS, OK, set_lost
 from firstpath.estimate.solvers import MIRROR_APART, Tables, conclude
-from firstpath.statespace.plane import height_over
+from firstpath.statespace.errors import far_out
 
 _STARTS = 12
 
@@ -75,7 +75,7 @@ def _solve(given: Tables, rows: Array, height: float, side: Record, fix: Record)
         z = centre[2] + (-1.0) ** number if math.isnan(height) else height
         start = centre[0] + reach * math.cos(angle), centre[1] + reach * math.sin(angle), z
         point, found = descend(_equations, problem, start, 3e-5, 60)
-        point = plus(point, 2.0 * max(-height_over(side, point), 0.0), vector(side.normal))
+        point = plus(point, 2.0 * max(side.level - dot(vector(side.normal), point), 0.0), vector(side.normal))
         apart, away = plus(point, -1.0, best), plus(point, -1.0, centre)
         found += dot(away, away) / (10.0 * radius) ** 2  # far out, hyperbolas run parallel and fit for ever
         if found < cost:
@@ -85,6 +85,11 @@ def _solve(given: Tables, rows: Array, height: float, side: Record, fix: Record)
     cost, _, information = _equations(problem, best)
     residual = math.sqrt(cost / len(rows) * given.variance[rows[0]])
     conclude(fix, best, best, (cost, rival_cost, residual), information, len(rows), height, side)
+    away = plus(best, -1.0, centre)
+    stretch = far_out(fix.covariance[0] + fix.covariance[2], math.sqrt(dot(away, away)) + radius)
+    for i in range(4):
+        fix.covariance[i] *= 1.0 + stretch
+    fix.status = AMBIGUOUS if stretch and fix.status == OK else fix.status
 
 
 @compiled

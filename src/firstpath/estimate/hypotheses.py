@@ -164,6 +164,18 @@ def branch(tag: Record, parent: int, prior: float) -> int:
 
 
 @lean(forceinline=False)
+def flip(own: Record, tag: Record, tape: Record) -> None:
+    """Take a hypothesis to its mirror image in the anchors' plane."""
+    motion, normal = next_motion(tape), vector(tag.plane.normal)
+    for i in range(3):
+        motion.input[POSITION + i] = 2.0 * tag.plane.level * normal[i]
+        for j in range(3):
+            motion.transposed[POSITION + i, POSITION + j] -= 2.0 * normal[i] * normal[j]
+            motion.transposed[VELOCITY + i, VELOCITY + j] -= 2.0 * normal[i] * normal[j]
+    move(own, state_count(tag), tape)
+
+
+@lean(forceinline=False)
 def reflect(tag: Record, tape: Record, index: int, prior: float) -> None:
     """See that a hypothesis's mirror image in the anchors' plane is a rival, at no more than an extra cost."""
     own, plane, normal = tag.hypotheses[index], tag.plane, vector(tag.plane.normal)
@@ -175,13 +187,7 @@ def reflect(tag: Record, tape: Record, index: int, prior: float) -> None:
         return
     twin = branch(tag, index, prior)
     if twin >= 0:
-        motion = next_motion(tape)
-        for i in range(3):
-            motion.input[POSITION + i] = 2.0 * plane.level * normal[i]
-            for j in range(3):
-                motion.transposed[POSITION + i, POSITION + j] -= 2.0 * normal[i] * normal[j]
-                motion.transposed[VELOCITY + i, VELOCITY + j] -= 2.0 * normal[i] * normal[j]
-        move(tag.hypotheses[twin], state_count(tag), tape)
+        flip(tag.hypotheses[twin], tag, tape)
 
 
 @lean(forceinline=False)

@@ -7,7 +7,7 @@ import numpy as np
 from firstpath.core.algebra import Record, dot, lean, plus, put_vector, scaled, vector
 from firstpath.core.types import Array, Imu, Odometry
 from firstpath.statespace.rotation import from_vector, unrotate
-from firstpath.statespace.sensors import GRAVITY, INERTIAL, SUMS, WHEELED, clear, integrate
+from firstpath.statespace.sensors import GRAVITY, INERTIAL, SUMS, TURN_SD, WHEELED, clear, integrate
 
 # `linear` is specific force, or for wheels the speed along x. `kind` is INERTIAL or WHEELED.
 SAMPLE = np.dtype([("time", "f8"), ("linear", "f8", 3), ("rate", "f8", 3), ("kind", "i8")])
@@ -24,7 +24,7 @@ SENSOR = np.dtype(
         ("noisy", "f8"),  # share of its recent samples in which every force changed
         ("interval", "f8"),  # s, the usual one between samples
         ("since", "f8"),  # s, when its present run of samples began
-        ("missed", "f8"),  # s of this round that unusable samples stood for
+        ("missed", "f8"),  # rad^2 by which it may have turned during this round's unusable samples
         ("tried", "f8"),  # s, when it last had a hypothesis
         ("retry", "f8"),  # s after that until it gets new ones; 0 unless it has failed
         ("count", "i8"),  # samples so far
@@ -100,7 +100,9 @@ def sum_samples(sensor: Record, kind: int, wheeled: bool, samples: Array, start:
             continue
         linear = linear if wheeled else scaled(sensor.unit, linear)
         if clipped or not (dot(linear, linear) < _MOST_LINEAR**2 and dot(rate, rate) < _MOST_RATE**2):
-            sensor.unusable, sensor.missed = sensor.unusable + 1, sensor.missed + sensor.interval
+            excess = 0.25 * clipped * dot(vector(last.rate), vector(last.rate))  # it may turn half as fast again
+            sensor.unusable += 1
+            sensor.missed += sensor.interval * (TURN_SD**2 + excess)
             continue
         if last.kind > 0 and sample.time < last.time:
             continue

@@ -36,6 +36,7 @@ from firstpath.estimate.samples import is_heard
 from firstpath.estimate.search import APART
 from firstpath.estimate.state import lever_of, position_covariance, position_of, state_count, velocity_of
 from firstpath.estimate.tape import MARK, NOTHING, note
+from firstpath.statespace.errors import far_out
 from firstpath.statespace.kalman import copy_rows
 from firstpath.statespace.layout import ATTITUDE, COMMON, LAG, SCALE
 from firstpath.statespace.noise import FLOOR, HEIGHT_FLOOR, MOST_COMMON, MOST_SCALE, WIDENING
@@ -60,6 +61,7 @@ _DOUBT_TIME, _MOST_DOUBT = 10.0, 0.15  # s, and the share of them for which the 
 _RIVAL_CHANCE = 0.02  # from which a fix is ambiguous
 _ANY_HEADING = math.pi / math.sqrt(3.0)  # rad, the deviation of a uniform one
 _YAW_WIDENING = 1.5
+_SHARP = 0.3  # m of deviation, under which no fix is far out
 _LOST_ABOVE = 15.0  # m of horizontal deviation
 
 
@@ -119,6 +121,18 @@ def _rivalry(own: Record, tag: Record, body: Record | None) -> tuple[Symmetric, 
 
 
 @lean
+def _far_out(tag: Record, position: Vector, variance: float) -> float:
+    """As `far_out`, for a tag that has only differences."""
+    squares = 0.0
+    for i in range(tag.fresh_count if variance > _SHARP**2 else 0):
+        if tag.fresh[i] % 2 == 0:
+            return 0.0
+        apart = plus(position, -1.0, vector(tag.links[tag.fresh[i] // 2].position))
+        squares = max(squares, dot(apart, apart))
+    return far_out(variance, math.sqrt(squares)) if squares else 0.0
+
+
+@lean
 def report(
     fix: Record, mark: Record, position: Vector, velocity: Vector, covariance: Symmetric, rivalry: float
 ) -> None:
@@ -173,6 +187,7 @@ def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: i
     """End a hypothesis's round with the fix that it would give, in the tape's next mark."""
     mark, covariance = tape.marks[tape.mark_count], position_covariance(own.covariance)
     fix, position, reach = mark.fix, position_of(own.mean), _LOST_ABOVE
+    stretch = 0.0
     fix.anchors, fix.status, mark.round = tag.fresh_links, LOST, number
     for i in range(tag.fresh_count if covariance[0] + covariance[3] > reach**2 else 0):
         reach = max(reach, 0.5 * tag.links[tag.fresh[i] // 2].range)
@@ -198,8 +213,10 @@ def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: i
         mark.floor[0] = own.factors[FLOOR] * (policy.floor**2 + policy.unaveraged * lasting / max(agreeing, 1))
         mark.floor[1] = own.factors[HEIGHT_FLOOR] * (policy.height_floor**2 + policy.unaveraged * lasting)
         mark.widening = own.factors[WIDENING] * policy.widening
+        stretch = _far_out(tag, position, mark.widening * (covariance[0] + covariance[3]))
+        fix.status = AMBIGUOUS if stretch and fix.status == OK else fix.status
         for i in range(6):
-            mark.rivalry[i] = rivalry[i]
+            mark.rivalry[i] = rivalry[i] + stretch * mark.widening * covariance[i]
         if body is not None:
             mark.floor[0] += (not own.headed) * 0.5 * (tag.centre[0] ** 2 + tag.centre[1] ** 2)  # it is on a circle
         report(fix, mark, position, velocity_of(own.mean), covariance, 1.0)
@@ -207,7 +224,7 @@ def mark_round(own: Record, tag: Record, policy: Record, tape: Record, number: i
         _mark_body(own, tag, mark)
     if tape.purpose != NOTHING:
         mark.count, mark.plane.level, mark.spatial = state_count(tag), tag.plane.level, math.isnan(tag.height)
-        mark.sided, mark.assumed, mark.near = tag.sided, tag.assumed, own.near_since < np.inf
+        mark.sided, mark.assumed, mark.near = tag.sided, tag.assumed or stretch > 0.0, own.near_since < np.inf
         mark.hindsight = policy.hindsight
         mark.height, mark.lift = height_over(tag.plane, position), own.lift
         put_vector(mark.plane.normal, vector(tag.plane.normal))

@@ -51,6 +51,6 @@ def check_sensor(sensor: Imu | Odometry, ranges: Ranges, bodies: Bodies) -> Imu 
     if isinstance(sensor, Imu):
         size = np.linalg.norm(sensor.force, axis=1)[:, None] / (GRAVITY, 1.0, 1000.0)  # in g, for each likely unit
         steady = np.linalg.norm(np.nanmean(sensor.force, axis=0)) > 0.5 * np.nanmedian(size[:, 1])
-        if np.mean(np.abs(size - 1.0) < 0.25, axis=0).max() < (0.1 if steady else 0.5):
+        if np.mean(np.abs(size - 1.0) < 0.25, axis=0).max() < (0.1 if steady else 0.8):
             raise FirstpathError("the IMU's forces lack gravity: give what the accelerometer reads, 9.8 m/s^2 at rest")
     return sensor

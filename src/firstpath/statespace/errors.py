@@ -6,6 +6,7 @@ from firstpath.core.algebra import lean
 
 USUAL_ERROR = 0.1  # m, the scale of the errors that calibration leaves, where no range model says otherwise
 THROUGH_SLAB = 3.0  # times as large, on a link between two floors
+_CURVED, _VAGUE = 0.15, 2.0  # a deviation as a share of the distance, and in m, from which a position is far out
 SHORT_TAIL, LONG_TAIL = 3.0, 1.0  # degrees of freedom of ranges that read short and long
 
 
@@ -35,3 +36,13 @@ def error_cost(residual: float, noise: float, two_sided: bool) -> float:
 def error_precision(residual: float, noise: float, two_sided: bool) -> float:
     """c'(e) / e, the residual's weight in reweighted least squares."""
     return 1.0 / (noise**2 + residual**2 / (LONG_TAIL if residual > 0 or two_sided else SHORT_TAIL))
+
+
+@lean
+def far_out(variance: float, distance: float) -> float:
+    """The share to add to a position's variance where differences of distance hardly tell how far away it is, or 0.
+
+    Outside the anchors they are linear in 1 / r, not in r. So a deviation s stands for s / (1 - 2 s / r) outwards.
+    """
+    share = math.sqrt(variance) / distance
+    return 1.0 / (1.0 - min(2.0 * share, 0.75)) ** 2 - 1.0 if share > _CURVED or variance > _VAGUE**2 else 0.0

@@ -9,6 +9,7 @@ from firstpath.core.types import Array
 from firstpath.estimate.filter.chart import follow_square, rescale
 from firstpath.estimate.filter.consult import consult, link_error
 from firstpath.estimate.filter.steps import SPEED, fade, update
+from firstpath.estimate.records import NEEDED_ANCHORS
 from firstpath.estimate.state import lever_of, position_covariance, position_of, state_count, velocity_of
 from firstpath.statespace import kalman, lstm
 from firstpath.statespace.layout import ATTITUDE, DRIFT, LAG, OFFSET, REFERENCE, SCALE, VELOCITY
@@ -85,6 +86,7 @@ def correct(
         own.lift = 0.0
     raised, first, reference, shared = lifted(tag.plane, height, own.lift), tape.row_count, -1, 0.0
     velocity, variances = velocity_of(mean), _velocity_variances(covariance)
+    sharing = 0  # rows so far with this reference
     put_vector(own.predicted, around)
     put_vector(own.raised, raised)
     for i in range(total):
@@ -95,6 +97,7 @@ def correct(
             if own.links[index].serial != tag.links[index].serial:
                 _open(own, tag, policy, tape, index)
         new_reference, reference = paired and (heard.reference != reference or heard.time < tag.time), heard.reference
+        sharing = paired + sharing * (not new_reference)
         if new_reference:
             fade(own, count, tape, REFERENCE, 0.0, 0.0)
         _set_row(row, own, tag, slots[i], body)
@@ -122,11 +125,13 @@ def correct(
         if body is not None:
             own.surprise += 0.5 * (row.innovation**2 * row.precision - math.log(row.precision)) * (not found)
 
+    outvoted = sharing > NEEDED_ANCHORS + math.isnan(tag.height)  # the others give a position without the reference
     for i in range(total):
         row = tape.rows[first + i]
         own.misfits[slots[i]] = row.target + row.shift - kalman.along(row, mean) + link_error(own, row.link)
         if row.kind == DIFFERENCE:
-            own.misfits[slots[i]] -= link_error(own, row.other) + mean[REFERENCE]
+            late = link_error(own, row.other) + mean[REFERENCE]
+            own.misfits[slots[i]] -= min(late, _LEEWAY) if outvoted else late
     left = _velocity_variances(covariance)
     for axis in range(3):
         own.pushes.sum[axis] += mean[VELOCITY + axis] - velocity[axis]
