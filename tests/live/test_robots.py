@@ -209,6 +209,7 @@ def test_hex_ids_are_spelt_as_in_the_anchors_file_live_and_in_replay(serve_udp, 
     ("options", "words"),
     [
         ("udp://127.0.0.1:0 --imu anchors.csv", "give its address"),
+        ("run.jsonl --imu udp://127.0.0.1:0?units=cm", "is for ranges"),
         ("udp://127.0.0.1:0 --output-rate 0", "--output-rate"),
         ("udp://127.0.0.1:0 --inside 4", "--inside"),
         ("udp://127.0.0.1:0 --body anchors.csv", "anchors.csv"),

@@ -70,6 +70,12 @@ def test_convert_correct_and_survey_take_the_site(cli, folder):
     np.testing.assert_allclose(read_anchors("surveyed.csv").positions, RAISED.positions, atol=0.15)
 
 
+def test_plan_reads_anchors_under_the_users_names(cli, folder):
+    (folder / "theirs.csv").write_text("A,0,0,2\nB,9,0,2\nC,9,7,2\n")
+    cli("plan", "--anchors", "theirs.csv", "--header", "anchors:anchor,x,y,z", "--save", "ours.csv")
+    assert read_anchors("ours.csv").positions.tolist() == [[0, 0, 2], [9, 0, 2], [9, 7, 2]]
+
+
 def test_train_writes_the_model_that_the_site_names(cli, refused, folder):
     (folder / "site.toml").write_text(SITE.replace('"prior"', '"site.model"'))
     assert "site.model" in refused("locate", "run.csv", "--site", "site.toml")

@@ -53,7 +53,8 @@ class Decoding:
             raise FirstpathError(f"{label}: units must be m, cm or mm")
         ids = address.options.get("tag"), address.options.get("anchor")
         decoding = cls(label, format and parser.name, rate, *ids, PER_METRE[units], None)
-        if (naming := Naming.of(**naming_options(options))) == Naming() or "format" in address.options:
+        naming = replace(Naming.of(**naming_options(options)), topics=())  # those are for files
+        if naming == Naming() or "format" in address.options:
             return decoding
         named = partial(NamedLines, rate, naming, anchors, address.options.get("units", options.units))
         return replace(decoding, format=named().name, per_metre=1.0, named=named)
@@ -61,6 +62,10 @@ class Decoding:
     @classmethod
     def of_sensor(cls, address: Address, options: Serve, table: str) -> "Decoding":
         """Lines of JSON or of a table. Samples with no tag are of the only body, whoever sends them."""
+        if idle := address.options.keys() & set(DECODING_OPTIONS) - {"tag"}:
+            raise FirstpathError(
+                f"{_label(address)}: ?{min(idle)}= is for ranges; name a sensor's values with --columns"
+            )
         named = partial(NamedLines, None, Naming.of(**naming_options(options, table)))
         return cls(_label(address), named().name, None, address.options.get("tag", UNNAMED_TAG), None, 1.0, named)
 

@@ -66,7 +66,7 @@ def site_of(recording: Recording, anchors: Any) -> Site:
     """The anchors given, or else those that the log carries."""
     site = recording.site if anchors is None else read_anchors(anchors)
     if site is None:
-        raise FirstpathError("these ranges do not say where the anchors are: give --anchors")
+        raise FirstpathError("these ranges do not say where the anchors are: give --anchors, or a --site with them")
     if len(site.anchors) < NEEDED_ANCHORS:
         raise FirstpathError(f"a position needs at least {NEEDED_ANCHORS} anchors, but there are {len(site.anchors)}")
     return site

@@ -121,3 +121,5 @@ def _cross_slabs(
                     detour + added,
                 )
             first = False
+            if amplitude[row].max() < 1e-9:  # no radio hears that, and a tower has many more slabs
+                break
