@@ -18,7 +18,7 @@ position = [5, 4, 2]
 [[tags]]
 id = "cart"
 """
-DOCS = Path(__file__).parents[2] / "docs" / "scenarios.md"
+DOCS = Path(__file__).parents[2] / "docs" / "simulation.md"
 
 
 @pytest.fixture
@@ -83,14 +83,14 @@ def test_missing_parts_are_named(load):
 
 
 def test_the_manual_lists_every_key_and_its_example_runs(load):
-    page = DOCS.read_text()
+    page = DOCS.read_text() + DOCS.with_name("site.md").read_text()
     sections = [section for section in vars(schema).values() if type(section) is type(schema.SiteKeys)]
     assert [
         key for section in sections for key in section.model_fields if not re.search(rf"[`\[]{key}[`\]]", page)
     ] == []
-    assert len(simulate(load(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[1])).ranges) > 1000
+    assert len(simulate(load(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[0])).ranges) > 1000
 
 
 def test_the_manuals_python_example_runs(capsys):
-    exec(re.search(r"```python\n(.*?)```", DOCS.with_name("simulation.md").read_text(), re.DOTALL)[1], {})
+    exec(re.search(r"```python\n(.*?)```", DOCS.read_text(), re.DOTALL)[1], {})
     assert int(capsys.readouterr().out.split()[0]) > 0
