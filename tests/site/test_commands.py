@@ -11,6 +11,7 @@ from walks import HALL, HEIGHT, assert_same, crowd, laps, measure, save
 from firstpath import FirstpathError, Ranges, Tracker, locate, read_anchors, read_fixes, read_ranges
 from firstpath.core.tracks import antenna_tracks
 from firstpath.core.types import Mount, Track
+from firstpath.evaluate.metrics import evaluate
 
 LEVEL = 5.0
 RAISED = replace(HALL, positions=HALL.positions + np.array([0, 0, LEVEL]))
@@ -119,3 +120,6 @@ def test_a_site_puts_tags_on_a_body_whose_truth_gives_theirs(folder):
     fixes = locate(ranges, HALL, site="site.toml").fixes
     assert fixes.tags == ("cart",)
     assert np.median(fixes.yaw) == pytest.approx(np.pi / 2, abs=0.1)
+    score = evaluate(fixes, body, ranges, HALL, MOUNTS)
+    assert score.overall.availability > 0.99
+    assert [(one.ranges, abs(one.median) < 0.02) for one in score.anchors.values()] == [(400, True)] * 6

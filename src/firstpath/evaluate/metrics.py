@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.tracks import group_rows
-from firstpath.core.types import Array, Fixes, Ranges, Rows, Site, Status, Track, index_ids
+from firstpath.core.tracks import antenna_tracks, group_rows
+from firstpath.core.types import Array, Bodies, Fixes, Ranges, Rows, Site, Status, Track, encode_ids, index_ids
 from firstpath.evaluate.pairing import is_lone_pair, true_positions, true_yaws, why_unpaired
 
 CHI_SQUARE_95 = -2 * np.log(0.05)  # with two degrees of freedom
@@ -129,13 +129,20 @@ def _has_given_height(fixes: Fixes) -> Array:
     return (fixes.covariance[:, 3] == 0) | ((counts > 1) & (changes == 0))[fixes.tag]
 
 
-def evaluate(fixes: Fixes, truth: Track, ranges: Ranges | None = None, site: Site | None = None) -> Evaluation:
-    """Score fixes against the truth, interpolated at their times."""
+def evaluate(
+    fixes: Fixes, truth: Track, ranges: Ranges | None = None, site: Site | None = None, bodies: Bodies | None = None
+) -> Evaluation:
+    """Score fixes against the truth, interpolated at their times. `bodies` says where on them the ranges were taken."""
     true = true_positions(fixes, truth)
     covered = np.isfinite(true[:, 0])
     if not covered.any():
         raise FirstpathError(why_unpaired(fixes, truth))
     errors = _errors(fixes, true, true_yaws(fixes, truth))
+    antennas = None  # their ranges and their truth
+    if ranges is not None and bodies and not any(tag in bodies and bodies[tag].body != tag for tag in fixes.tags):
+        antennas = None if truth.yaw is None else (ranges, antenna_tracks(truth, ranges.tags, bodies))
+        codes, names = encode_ids(bodies[tag].body if tag in bodies else tag for tag in ranges.tags)
+        ranges = replace(ranges, tag=codes[ranges.tag], tags=names)
     if ranges is not None and len(fixes.tags) == 1 and fixes.tags[0] not in ranges.tags:  # a body's, or renamed
         ranges = replace(ranges, tag=np.zeros_like(ranges.tag), tags=fixes.tags)
     rounds = fixes if ranges is None else ranges
@@ -156,7 +163,7 @@ def evaluate(fixes: Fixes, truth: Track, ranges: Ranges | None = None, site: Sit
         statuses={status.name.lower(): int(counts[status]) for status in Status},
         without_truth=int((~covered).sum()),
         without_fixes=tuple(name for name in true_tags if name not in scored),
-        anchors={} if ranges is None or site is None else _residuals(ranges, site, truth, fixes),
+        anchors={} if ranges is None or site is None else _residuals(*(antennas or (ranges, truth)), site, fixes),
     )
 
 
@@ -197,7 +204,7 @@ def _answered(fixes: Fixes, ranges: Ranges) -> Array:
     return answered
 
 
-def _residuals(ranges: Ranges, site: Site, truth: Track, fixes: Fixes) -> dict[str, AnchorResiduals]:
+def _residuals(ranges: Ranges, truth: Track, site: Site, fixes: Fixes) -> dict[str, AnchorResiduals]:
     """Of the rows that `locate` would use, so that failure codes do not count and wrong units are refused."""
     from firstpath.pipeline.rounds import prepare  # loads Numba
 

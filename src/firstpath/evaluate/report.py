@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from firstpath.core.files import PathLike
 from firstpath.core.tracks import group_rows
-from firstpath.core.types import Array, Fixes, Ranges, Site, Track
+from firstpath.core.types import Array, Bodies, Fixes, Ranges, Site, Track
 from firstpath.evaluate import summary
 from firstpath.evaluate.metrics import CHI_SQUARE_95, Evaluation, evaluate
 from firstpath.evaluate.page import Page
@@ -23,9 +23,10 @@ def write_report(
     site: Site | None = None,
     walls: Array | None = None,
     note: str = "",
+    bodies: Bodies | None = None,
 ) -> Evaluation:
     """Write one self-contained HTML page, and return the figures on it. `walls` is (n, 4): x1, y1, x2, y2."""
-    evaluation = evaluate(fixes, truth, ranges, site)
+    evaluation = evaluate(fixes, truth, ranges, site, bodies)
     errors = np.hypot(*(fixes.position - true_positions(fixes, truth))[:, :2].T)
     scored = np.isfinite(errors)
     page = Page("Positioning report")

@@ -55,12 +55,12 @@ def command(
     note = f"The truth was aligned: {alignment}." if alignment else misalignment(located, track)
     notes = [note] if note else []
     if report is None:
-        evaluation = evaluate(located, track, measured, site)
+        evaluation = evaluate(located, track, measured, site, setup.body)
     else:
         from firstpath.evaluate.report import write_report
 
         heading = " ".join([f"{fixes.name} against {truth.name}.", *notes])
-        evaluation = write_report(report, located, track, measured, site, note=heading)
+        evaluation = write_report(report, located, track, measured, site, note=heading, bodies=setup.body)
     for table, reasons in skipped.items():
         say_skipped(reasons, table)
     figures = asdict(evaluation) | {"alignment": alignment and asdict(alignment), "notes": notes}
