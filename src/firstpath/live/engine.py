@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from firstpath.calibrate.clocks import Synchroniser
 from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_TAGS
 from firstpath.core.types import Fixes, Odometry, Ranges, Recording, Site, index_ids
@@ -48,6 +49,7 @@ def warm_up(premises: Premises, steps: int = 40) -> None:
     with suppress(FirstpathError):
         tracker.track(tracker.gather(to_ranges([]), math.inf))
     tracker.summary()
+    Synchroniser(_TRIAL_SITE).flush()  # any stream may turn out to hold raw arrivals
 
 
 class Engine:
