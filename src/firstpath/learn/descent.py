@@ -14,7 +14,7 @@ from firstpath.statespace.lstm import FEATURES, PASSED, UNITS, WEIGHTS
 
 _RATES = {"gates": 0.015, "head": 0.002, "priors": 0.01}
 _CLIPPED_ABOVE = 1.3  # times the usual length of a run's gradient
-_WARM_UP, _COOLING = 20, 0.7  # steps; and the share of all steps over which the rate falls to nothing
+_WARM_UP, _COOLING = 20, 0.5  # steps; and the share of all steps over which the rate falls to nothing
 
 
 def untrained(rng: np.random.Generator) -> Array:

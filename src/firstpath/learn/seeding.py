@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from threadpoolctl import threadpool_limits
 
 
 @contextmanager
@@ -13,7 +14,7 @@ def seeded(seed: int) -> Iterator[None]:
     torch.set_num_threads(1)  # these networks are too small to gain from more, and results stay repeatable
     torch.set_flush_denormal(True)  # fading gradients otherwise slow a recurrent layer severalfold
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), threadpool_limits(1):  # BLAS threads stall on a busy machine
             torch.manual_seed(seed)
             yield
     finally:

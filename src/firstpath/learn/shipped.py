@@ -18,7 +18,7 @@ from firstpath.models.file import read_model_file
 from firstpath.models.noise.policy import Policy, as_records
 from firstpath.statespace.noise import Constants
 
-RUNS, STEPS, BATCH = 6000, 4000, 32
+RUNS, STEPS, BATCH = 6000, 2200, 32
 CHECKS = 20
 DECAY = 0.01
 # The LSTM's factors are bounded, so these start in the middle of what radios and vehicles need.

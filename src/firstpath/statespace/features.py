@@ -45,7 +45,8 @@ def describe_link(
     into[15], into[16], into[17] = _YES * found, _YES * role, _YES * heard.repeated
     own = role >= 0  # the radio's diagnostics are of the anchor's link
     into[18], into[19], into[20] = own * heard.gap, own * heard.fading, own * heard.strength
-    into[21], into[22], into[23] = _YES * heard.modelled, own * heard.predicted_error / 0.3, seen.spread - 1.0
+    # It is told that a model has corrected the range, but not by how much: it would correct it again. 22 is spare.
+    into[21], into[22], into[23] = _YES * heard.modelled, 0.0, seen.spread - 1.0
     into[25], into[26] = state[2] / FINE, (fresh - 4.0) / 3.0
 
 
