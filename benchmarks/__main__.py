@@ -1,12 +1,13 @@
-"""Time every feature and print one table: `python -m benchmarks [PART...]`. It fails if a target is missed."""
+"""Time every feature and print the tables: `python -m benchmarks [PART...]`. It fails if a target is missed."""
 
 import argparse
 import sys
 from importlib import import_module
 
+from benchmarks.pages import write_table
 from benchmarks.timing import Measurement
 
-PARTS = ("locate", "scaling", "train", "tables", "simulate", "deploy", "live", "papers")
+PARTS = ("library", "locate", "sensors", "scaling", "train", "tables", "simulate", "deploy", "live", "papers")
 
 
 def is_met(one: Measurement) -> bool:
@@ -29,15 +30,19 @@ def row(one: Measurement) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
-    parts = parser.parse_args().parts or PARTS
-    if unknown := set(parts) - set(PARTS):
+    parser.add_argument("--write", action="store_true", help="also put the tables into the manual")
+    given, met = parser.parse_args(), True
+    if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}")
-    print("| What | Interface | firstpath | Peer | Ratio | Target |\n|---|---|--:|---|--:|---|")
-    met = True
-    for part in parts:
+    for part in given.parts or PARTS:
+        lines = ["| What | Interface | firstpath | Peer | Ratio | Target |", "|---|---|--:|---|--:|---|"]
+        print("", *lines, sep="\n")
         for measurement in import_module(f"benchmarks.{part}").run():
-            print(row(measurement), flush=True)
+            lines.append(row(measurement))
+            print(lines[-1], flush=True)
             met &= is_met(measurement)
+        if given.write:
+            write_table(f"speed: {part}", lines)
     return 0 if met else 1
 
 

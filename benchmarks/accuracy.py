@@ -1,14 +1,16 @@
-"""Accuracy on the real recordings in $FIRSTPATH_DATA: `python -m benchmarks.accuracy [PART...]` prints the tables."""
+"""Accuracy on the real recordings in $FIRSTPATH_DATA, whose cases.csv lists them with their best peers' errors."""
 
+import argparse
+import csv
 import os
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.pages import write_table
 from firstpath import correct, locate, read_anchors, read_ranges, read_truth
 from firstpath.core.types import Array, Ranges
 from firstpath.evaluate.metrics import Score, evaluate
@@ -19,101 +21,105 @@ from firstpath.models.site.model import SiteModel
 from firstpath.models.windows import link_codes
 
 Row = Iterable[object]
+LINK_FOLDS, SHUFFLES = 6, 3
+LEAST_RATIO = 1 / 3  # that a case counts as in a mean, so that one rout cannot carry it
 
 
 @dataclass(frozen=True)
-class Run:
+class Case:
     site: str
-    name: str
+    run: str
+    training: str  # the run that its models learn from, if there is one
     height: float | None
+    radio: str
+    peers: tuple[float, ...]  # m: causal, on the whole log, and causal once calibrated
 
     def __str__(self) -> str:
-        return f"{self.site}/{self.name}"
+        return f"{self.site}/{self.run}"
 
     @property
     def tables(self) -> tuple[Path, Path, Path]:
-        """Ranges, truth and anchors."""
+        """Measurements, truth and anchors."""
         folder = data() / self.site
-        return folder / f"{self.name}.ranges.csv", folder / f"{self.name}.truth.csv", folder / "anchors.csv"
-
-
-# Each scored run, with the run that its models learn from.
-CASES = {
-    Run("inrol-env1", "filter", None): "selfcal",
-    Run("isas-walk", "walk2", None): "walk1",
-    Run("lias-planar", "fast", 0.97): "mid",
-    Run("labyrinth", "second", 0.0): "first",
-    Run("ronet-pozyx", "val-02-25", 0.0): "val-02_11_00-28",
-    Run("hanyang-b3", "nlos", 1.0): "los",
-    Run("ghent-industrial", "draws-a", 1.5): "train-a",
-    Run("ghent-industrial", "draws-b", 1.5): "train-b",
-}
-RONET = [Run("ronet-pozyx", f"val-02-{number}", 0.0) for number in (25, 22, 32)]
-CONFIRMING = [  # these guided no choice in the tracker or the models
-    Run("hanyang-a1-los", "los", 1.0),
-    Run("hanyang-a1-nlos", "nlos", 1.0),
-    Run("inrol-modeltest", "modeltest", None),
-    *RONET[1:],
-]
-LINK_FOLDS, SHUFFLES = 6, 3
+        return folder / f"{self.run}.{self.radio}.csv", folder / f"{self.run}.truth.csv", folder / "anchors.csv"
 
 
 def data() -> Path:
     return Path(os.environ["FIRSTPATH_DATA"])
 
 
-def score(run: Run, **options: object) -> Score:
-    ranges, truth, anchors = run.tables
-    recording, site = read_ranges(ranges), read_anchors(anchors)
-    fixes = locate(recording, site, height=run.height, **options).fixes
+def cases(radio: str = "ranges") -> list[Case]:
+    found = []
+    for row in csv.DictReader((data() / "cases.csv").read_text().splitlines()):
+        peers = tuple(float(row[f"peer_{name}"] or "nan") for name in ("live", "log", "calibrated"))
+        height = float(row["height"]) if row["height"] else None
+        found.append(Case(row["site"], row["run"], row["train"], height, row["radio"], peers))
+    return [case for case in found if case.radio == radio]
+
+
+@cache
+def score(case: Case, causal: bool, model: ModelChoice = None) -> Score:
+    ranges, truth, anchors = case.tables
+    recording = read_ranges(ranges)
+    fixes = locate(recording, read_anchors(anchors), height=case.height, causal=causal, model=model).fixes
     return evaluate(fixes, read_truth(truth), recording.ranges).overall
 
 
 @cache
-def trained(scored: Run, supervised: bool = True, parts: tuple[str, ...] = PARTS) -> SiteModel:
-    ranges, truth, anchors = replace(scored, name=CASES[scored]).tables
-    return train_site(load_runs([ranges], [truth] * supervised, anchors, scored.height), parts=parts).model
-
-
-def _causal(run: Run, model: ModelChoice) -> float:
-    return score(run, causal=True, model=model).mean_by_second
+def trained(case: Case, supervised: bool = True) -> SiteModel:
+    ranges, truth, anchors = replace(case, run=case.training).tables
+    return train_site(load_runs([ranges], [truth] * supervised, anchors, case.height)).model
 
 
 def _with_coverage(one: Score) -> str:
     return f"{one.mean_by_second:.3f} ({one.coverage:.0%})"
 
 
-def modes() -> Iterator[Row]:
-    yield "Run", "Maximum likelihood", "Causal", "Smoothed", "Trained without truth", "Trained with truth"
-    for run in CASES:
-        models = [{"causal": True, "model": trained(run, supervised)} for supervised in (False, True)]
-        scores = [score(run, **options) for options in ({"method": "mle"}, {"causal": True}, {}, *models)]
-        yield run, *map(_with_coverage, scores)
+def _summed_up(name: str, own: Sequence[Case], scores: Sequence[Score], peer: int) -> Row:
+    """Each lab, which is a site's name up to its dash, weighs the same."""
+    ratios = np.array([one.mean_by_second / case.peers[peer] for case, one in zip(own, scores, strict=True)])
+    lab = np.unique([case.site.split("-")[0] for case in own], return_inverse=True)[1]
+    mean = np.exp(np.mean(np.bincount(lab, np.log(np.maximum(ratios, LEAST_RATIO))) / np.bincount(lab)))
+    held, worst = [one.coverage for one in scores], f"{ratios.max():.2f}, {own[ratios.argmax()].site}"
+    return name, len(own), f"{mean:.2f}", worst, f"{np.mean(held):.0%}, at least {min(held):.0%}"
 
 
-def shipped() -> Iterator[Row]:
-    yield "Run", "Fixed prior", "Network alone", "Default"
-    for run in [*(replace(run, name=name) for run, name in CASES.items()), *CONFIRMING]:
-        yield run, _causal(run, "prior"), _causal(run, "shipped"), _with_coverage(score(run, causal=True))
+def headline() -> Iterator[Row]:
+    yield "Mode", "Recordings", "Error over the best peer's", "Worst", "In the 95% ellipse"
+    for what, radio, model in (("", "ranges", None), (", no LSTM", "ranges", "prior"), (", TDoA", "tdoa", None)):
+        for name, causal in (("Live", True), ("Smoothed", False)):
+            scores = [score(case, causal, model) for case in cases(radio)]
+            yield _summed_up(name + what, cases(radio), scores, 0 if causal else 1)
+    own = [case for case in cases() if case.training]
+    scores = [score(case, True, trained(case)) for case in own]
+    yield _summed_up("Live, trained on another run; calibrated peers", own, scores, 2)
 
 
-def parts() -> Iterator[Row]:
-    yield "Run", "Fixed prior", "Offsets", "and link LSTM", "and places", "and routes"
-    for run in CASES:
-        models = [replace(trained(run, True, PARTS[:count]), routes=None) for count in (1, 2, 3)]
-        yield run, *(_causal(run, model) for model in ("prior", *models, trained(run)))
+def untrained() -> Iterator[Row]:
+    yield "Run", "Peer, live", "Plain", "LSTM", "Peer, whole log", "Plain, smoothed", "LSTM, smoothed"
+    for case in [*cases(), *cases("tdoa")]:
+        live, log = (
+            (peer, score(case, causal, "prior").mean_by_second, _with_coverage(score(case, causal)))
+            for peer, causal in zip(case.peers, (True, False), strict=False)
+        )
+        yield f"{case}{', TDoA' * (case.radio == 'tdoa')}", *live, *log
+
+
+def training() -> Iterator[Row]:
+    yield "Run", "Calibrated peer", "Untrained", "Trained without truth", "Trained with truth"
+    for case in cases():
+        if case.training:
+            alone, taught = (score(case, True, trained(case, supervised)) for supervised in (False, True))
+            yield case, case.peers[2], score(case, True).mean_by_second, alone.mean_by_second, _with_coverage(taught)
 
 
 def ronet() -> Iterator[Row]:
     yield "Run", "Causal 2D RMSE"
-    scores = [score(run, causal=True, model=trained(RONET[0])) for run in RONET]
-    yield from zip(RONET, (one.horizontal.rmse for one in scores), strict=True)
+    first = next(case for case in cases() if case.site == "ronet-pozyx")
+    runs = [replace(first, run=f"val-02-{number}") for number in (25, 22, 32)]
+    scores = [score(run, True, trained(first)) for run in runs]
+    yield from zip(runs, (one.horizontal.rmse for one in scores), strict=True)
     yield "pooled", np.sqrt(np.average([s.horizontal.rmse**2 for s in scores], weights=[s.fixes for s in scores]))
-
-
-def _forgetful(ranges: Ranges) -> Ranges:
-    """So far apart in time that no range has a past."""
-    return replace(ranges, time=np.unique(ranges.time, return_inverse=True)[1] * 100.0, cir=None)
 
 
 def _cross_validated(
@@ -138,20 +144,29 @@ def ranges() -> Iterator[Row]:
     for name, view, used in (
         ("fixed prior", replace, ()),
         ("offsets only", lambda run: replace(run, cir=None, fp_power=None), PARTS[:1]),
-        ("no memory, no CIR", _forgetful, PARTS),
-        ("LSTM, no CIR", lambda run: replace(run, cir=None), PARTS),
         ("LSTM with CIR", replace, PARTS),
     ):
         yield name, *(_cross_validated(splits, view, used) for splits in (by_link, by_flight))
 
 
-TABLES = {table.__name__: table for table in (modes, shipped, parts, ronet, ranges)}
+TABLES = {table.__name__: table for table in (headline, untrained, training, ronet, ranges)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(TABLES)}; by default all")
+    parser.add_argument("--write", action="store_true", help="also put the tables into the manual")
+    given = parser.parse_args()
+    if "FIRSTPATH_DATA" not in os.environ or set(given.tables) - set(TABLES):
+        parser.error(f"set FIRSTPATH_DATA to the folder of real recordings, and name any of {', '.join(TABLES)}")
+    for name in given.tables or TABLES:
+        rows = [[f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row] for row in TABLES[name]()]
+        lines = [f"| {' | '.join(cells)} |" for cells in rows]
+        lines.insert(1, f"|---{'|--:' * (len(rows[0]) - 1)}|")
+        print(*lines, "", sep="\n", flush=True)
+        if given.write:
+            write_table(f"accuracy: {name}", lines)
+
 
 if __name__ == "__main__":
-    if "FIRSTPATH_DATA" not in os.environ or set(sys.argv[1:]) - set(TABLES):
-        sys.exit(f"set FIRSTPATH_DATA to the folder of real recordings, and name any of {', '.join(TABLES)}")
-    for name in sys.argv[1:] or TABLES:
-        for number, row in enumerate(TABLES[name]()):
-            cells = [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
-            print(f"| {' | '.join(cells)} |" + f"\n|---{'|--:' * (len(cells) - 1)}|" * (number == 0), flush=True)
-        print()
+    main()

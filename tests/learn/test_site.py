@@ -1,14 +1,17 @@
 """Training a site model, judged on another walk than the one that it learned from."""
 
+import re
 import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 from walks import HALL, HEIGHT, assert_same, measure, misses, plus, save, site_at, walk
 
 from firstpath import FirstpathError, Fixes, Site, Tracker, correct, load_model, locate
 from firstpath.core.types import Ranges, Track
+from firstpath.evaluate.align import Alignment
 from firstpath.evaluate.metrics import evaluate
 from firstpath.learn.data import load_runs
 from firstpath.learn.site import train_site
@@ -64,22 +67,55 @@ def test_saved_and_streamed_it_gives_the_same_fixes(trained, tmp_path):
     assert_same(streamed, locate(ranges, HALL, height=HEIGHT, causal=True, model=trained.model).fixes, 1e-4)
 
 
-def test_moved_or_new_anchors_are_named_but_fewer_or_reordered_ones_do(trained):
-    ranges, _ = run = biased(20, seed=4)
+def test_a_moved_or_new_anchor_loses_only_its_own_terms(trained):
     moved = replace(HALL, positions=HALL.positions + np.outer(np.arange(6) == 2, (0.4, 0, 0)))
-    with pytest.raises(FirstpathError, match=r"anchor A2 has moved 0\.40 m"):
-        locate(ranges, moved, model=trained.model)
-    with pytest.raises(FirstpathError, match="without anchor A6"):
-        locate(ranges, site_at(*HALL.positions, (3, 3, 3)), model=trained.model)
+    for site, note in (moved, "anchor A2 has moved 0.40 m"), (site_at(*HALL.positions, (3, 3, 3)), "anchor A6 is new"):
+        ranges, truth = walk(20, seed=4, site=site)
+        shadow = np.exp(-(((truth.position[:, 0] - 9.5) / 1.2) ** 2)).repeat(len(site.anchors))
+        ranges = plus(ranges, np.append(OFFSETS, 0.1)[ranges.anchor] + 0.35 * shadow * np.isin(ranges.anchor, (0, 3)))
+        ours, untrained = (locate(ranges, site, height=HEIGHT, causal=True, model=m) for m in (trained.model, None))
+        assert note in str(ours.summary)
+        assert misses(ours.fixes, truth).mean() < 0.8 * misses(untrained.fixes, truth).mean()
+
+
+def test_fewer_or_reordered_anchors_keep_theirs(trained):
+    ranges, truth = run = biased(20, seed=4)
     fewer = Site(HALL.anchors[:0:-1], HALL.positions[:0:-1])
-    assert misses(locate(ranges, fewer, height=HEIGHT, model=trained.model).fixes, run[1]).mean() < 0.5 * error(run)
+    assert misses(locate(ranges, fewer, height=HEIGHT, model=trained.model).fixes, truth).mean() < 0.5 * error(run)
+
+
+@pytest.mark.parametrize(
+    "change", [-OFFSETS, np.full(6, -0.3), 0.5 * np.eye(6)[1]], ids=["every anchor", "the tag", "one anchor"]
+)
+def test_a_recalibrated_board_is_noticed_and_the_ellipse_still_holds(trained, change):
+    ranges, truth = biased(60, seed=5)
+    assert "no longer holds" not in str(locate(ranges, HALL, height=HEIGHT, model=trained.model).summary)
+    result = locate(plus(ranges, change[ranges.anchor]), HALL, height=HEIGHT, causal=True, model=trained.model)
+    assert "no longer holds" in str(result.summary)
+    assert evaluate(result.fixes, truth).overall.coverage > 0.85
 
 
 @pytest.mark.parametrize("offset", [0.0, 0.35, -1.2, 3600.0])
 def test_the_truths_clock_is_aligned(offset):
     ranges, truth = biased(60)
     data = load_runs([ranges], [replace(truth, time=truth.time - offset)], HALL, HEIGHT)
-    assert data.clock_offsets[0] == pytest.approx(offset, abs=0.06)
+    assert (data.alignments[0] or Alignment()).clock_offset == pytest.approx(offset, abs=0.06)
+
+
+def test_truth_in_another_frame_is_fitted_and_reported():
+    ranges, truth = walk(60)
+    turn = Rotation.from_euler("z", 25, degrees=True)
+    data = load_runs([ranges], [replace(truth, position=turn.apply(truth.position) + np.array([20, -3, 0]))], HALL, HEIGHT)
+    assert np.nanmax(np.abs(data.position[::6] - truth.position)) < 0.1
+    assert re.search(r"turned by -2[45]\.", train_site(data, parts=["offsets"]).notes[1])
+
+
+def test_training_on_sound_ranges_does_no_harm():
+    ranges, truth = walk(60)
+    other = walk(40, seed=1, size=0.7, phase=2)
+    for truths in [truth], []:
+        model = train_site(load_runs([ranges], truths, HALL, HEIGHT), parts=["offsets", "place", "noise"]).model
+        assert error(other, model) < 1.03 * error(other)
 
 
 def test_a_few_surveyed_spots_teach_the_offsets():
@@ -125,7 +161,7 @@ def test_folds_hold_out_stretches_or_whole_links():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda truth: replace(truth, position=truth.position + 20), "anchors' frame"),
+        (lambda truth: replace(truth, position=truth.position * 3.28), "in metres"),
         (lambda truth: replace(truth, tags=("other",)), "covers none"),
     ],
 )

@@ -91,9 +91,10 @@ def test_any_rate_and_any_holes_give_a_valid_mixture(office, seed):
 
 def test_the_link_network_takes_only_the_rows_that_have_its_columns(office):
     bare = without(office, *DIAGNOSTICS)
-    assert np.array_equal(predict(ByColumns(), bare), predict(Prior(), bare))
+    model = ByColumns(("cir", "fp_power", "rx_power"))
+    assert np.array_equal(predict(model, bare), predict(Prior(), bare))
     partly = replace(bare, fp_power=np.where(office.anchor == 0, office.fp_power, np.nan))
-    assert np.array_equal((predict(ByColumns(), partly) != predict(Prior(), bare)).any(axis=1), office.anchor == 0)
+    assert np.array_equal((predict(model, partly) != predict(Prior(), bare)).any(axis=1), office.anchor == 0)
 
 
 def test_a_mixtures_median_and_deviation_agree_with_scipy():

@@ -101,7 +101,8 @@ def equations(problem: Record, position: Vector) -> tuple[float, Vector, Symmetr
 def _keep_side(problem: Record, position: Vector) -> Vector:
     """The position or its mirror image, whichever is on the allowed side; and not on the plane, which has no slope."""
     height = height_over(problem.side, position)
-    return plus(position, max(abs(height), LEAST_LIFT) - height, vector(problem.side.normal))
+    x, y, z = plus(position, max(abs(height), LEAST_LIFT) - height, vector(problem.side.normal))
+    return x, y, z if math.isnan(problem.height) else problem.height
 
 
 @lean(forceinline=False)

@@ -59,12 +59,12 @@ def _undo_update(row: Record, news: Record, count: int, full: bool, scratch: Arr
 
 
 @lean(forceinline=False)
-def undo_move(tape: Record, step: Record, news: Record, full: bool) -> None:
+def undo_move(tape: Record, step: Record, mean: Array, covariance: Array, full: bool) -> None:
     """l = F' l, L = F' L F."""
     transpose(tape.matrix, tape.motions[step.at].transposed)
-    kalman.transform_vector(news.mean, tape.matrix, tape.scratch[0])
+    kalman.transform_vector(mean, tape.matrix, tape.scratch[0])
     if full:
-        kalman.transform(news.covariance, step.count, tape.matrix, tape.scratch)
+        kalman.transform(covariance, step.count, tape.matrix, tape.scratch)
 
 
 @lean(forceinline=False)
@@ -134,7 +134,7 @@ def _walk_back(tape: Record, full: bool, settled: bool, body: Record | None) -> 
         elif step.kind == FADE:
             kalman.fade(news.mean, news.covariance, step.count * full, step.at, step.kept, 0.0)
         elif step.kind == MOVE:
-            undo_move(tape, step, news, full)
+            undo_move(tape, step, news.mean, news.covariance, full)
         elif step.kind == MARK:
             # Rivals that the data ended later were wrong here too, unless the tag may have changed sides in between.
             mark = tape.marks[step.at]

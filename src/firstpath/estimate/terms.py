@@ -64,20 +64,23 @@ def apply_terms(tag: Record, terms: Terms, tape: Record, elapsed: float) -> None
 
 @lean(forceinline=False)
 def notice_change(tag: Record, usual_misfit: float, policy: Record, fallback: Record, tape: Record) -> None:
-    """When misfits last that training never saw, a board has changed. Open the offsets to be learned again."""
-    leader, squares, count = tag.hypotheses[tag.leader], 0.0, 0
+    """When misfits last that training never saw, a board has changed. Open the offsets to be learned again,
+    each as far as its misfit says, so that a false alarm costs little.
+    """
+    leader, total, squares, count = tag.hypotheses[tag.leader], 0.0, 0.0, 0
     if tag.outdated or not tag.located or tag.time - leader.born < _SETTLED:
         return
     for index in range(tag.link_count):
         if leader.links[index].serial == tag.links[index].serial and tag.time - tag.links[index].time < _SETTLED:
-            squares, count = squares + leader.links[index].lasting ** 2, count + 1
+            lasting = leader.links[index].lasting
+            total, squares, count = total + lasting, squares + lasting**2, count + 1
     limit = _OUTDATED * max(usual_misfit, _LEAST_MISFIT)
     if not (squares > count * limit**2 or abs(leader.mean[COMMON]) > limit + 3.0 * policy.common):
         return
     tag.outdated = True
     for own in tag.hypotheses:
         if own.alive:
-            fade(own, state_count(tag), tape, COMMON, 1.0, fallback.common**2 + _CHANGE**2 * squares / max(count, 1))
+            fade(own, state_count(tag), tape, COMMON, 1.0, own.mean[COMMON] ** 2 + (_CHANGE * total / max(count, 1)) ** 2)
             for index in range(tag.link_count):
                 variance = fallback.offset**2 + (_CHANGE * own.links[index].lasting) ** 2
                 fade(own, state_count(tag), tape, tag.first_link + 2 * index + OFFSET, 1.0, variance)

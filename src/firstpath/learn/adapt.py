@@ -1,4 +1,4 @@
-"""Fine-tuning the noise policy to a site, through the filter, on rows that the site's terms were not fitted to."""
+"""Suiting the noise policy to a site, through the filter, on rows that the site's terms were not fitted to."""
 
 from dataclasses import replace
 
@@ -10,15 +10,33 @@ from firstpath.learn.data import TrainingData
 from firstpath.learn.descent import Descent
 from firstpath.learn.episodes import Episode
 from firstpath.learn.judge import episode_of
+from firstpath.learn.search import search
 from firstpath.learn.seeding import seeded
 from firstpath.learn.splits import FOLDS
-from firstpath.models.noise.policy import Policy, as_records, shipped_policy
+from firstpath.models.noise.policy import CALIBRATION, Policy, as_records
 
-STEPS, BATCH = 100, 3
+STEPS, BATCH = 80, 3
 PACE, PRIOR_PACE = 0.15, 3.0  # of the shipped training's rates
 CHECK_EVERY, CHECKED = 20, 12  # steps between checks, and the episodes that a check runs
 EPISODE_ROWS, LONGEST_CROP = 4000, 16_000
 CROP_SECONDS = 20.0  # at least, of a tag that moves
+# Constants that change together, and by what factor a step.
+KNOBS = (
+    (CALIBRATION, 0.25),
+    (("offset",), 0.4),
+    (("white",), 0.6),
+    (("drift",), 0.5),
+    (("acceleration",), 0.3),
+    (("skew",), 0.3),
+    (("long_tail", "short_tail"), 0.3),
+    (("jump",), 0.3),
+    (("drift_time", "drift_length"), 0.4),
+    (("velocity_time",), 0.4),
+)
+WORTHWHILE = 0.004  # share of the error that a step must remove
+TRUST = 0.8  # share of each change that is made: one recording does not show how much days differ
+COVERED, CHI2_95 = 97.5, 5.991  # percent of held-out fixes put inside the ellipse: another day's fit is a little worse
+WIDENING = (0.6, 5.0)  # least and most factor on the ellipse's size
 LASTING_TIME = 5.0  # s over which a link's misfit is averaged
 
 
@@ -51,9 +69,11 @@ class _Crops:
         return episode_of(self._data, ranges, self._data.position[rows], heights)
 
 
-def adapt_policy(data: TrainingData, ranges: Ranges, fold: Array, still: bool, seed: int, progress: Progress) -> Policy:
+def fine_tuned(
+    start: Policy, data: TrainingData, ranges: Ranges, fold: Array, still: bool, seed: int, progress: Progress
+) -> Policy:
     """Train on all folds but the last, and keep the step that does best on that one; perhaps none."""
-    rng, known, start = np.random.default_rng(seed), np.isfinite(data.position[:, 0]), shipped_policy()
+    rng, known = np.random.default_rng(seed), np.isfinite(data.position[:, 0])
     parts = known & (fold < FOLDS - 1), known & (fold == FOLDS - 1)
     if not all(part.any() for part in parts):
         return start
@@ -74,6 +94,28 @@ def adapt_policy(data: TrainingData, ranges: Ranges, fold: Array, still: bool, s
                 best, least = descent.policy(), found
             progress(descent.step / STEPS)
     return best
+
+
+def fold_errors(policy: Policy, episode: Episode, fold: Array) -> Array:
+    """(FOLDS,) m, each fold's part of the mean horizontal error. `fold` is each round's."""
+    position = episode.estimate(as_records(policy)).fixes.position - episode.layout.origin
+    distance = np.hypot(*(position - episode.truth)[:, :2].T)
+    known = np.isfinite(distance)
+    return np.bincount(fold[known], distance[known], FOLDS) / max(known.sum(), 1)
+
+
+def searched(start: Policy, episode: Episode, fold: Array) -> Policy:
+    """With constants that help in most folds, and not only on average."""
+    found = search(start, KNOBS * 2, lambda trial: np.log(fold_errors(trial, episode, fold) + 1e-9), WORTHWHILE)
+    usual = vars(start.constants)
+    return start.scaled({name: (value / usual[name]) ** TRUST for name, value in vars(found.constants).items()})
+
+
+def fitted_ellipse(policy: Policy, fixes: Fixes, truth: Array) -> Policy:
+    """With ellipses that hold the (n, 3) truth of its held-out fixes."""
+    (xx, xy, yy, _), (dx, dy, _) = fixes.covariance.T, (fixes.position - truth).T
+    squares = (dx * dx * yy - 2 * dx * dy * xy + dy * dy * xx) / (xx * yy - xy * xy)
+    return policy.wider(float(np.clip(np.sqrt(np.nanpercentile(squares, COVERED) / CHI2_95), *WIDENING)))
 
 
 def lasting_misfit(episode: Episode, fixes: Fixes) -> float:

@@ -63,10 +63,7 @@ def score(policy: Policy, episodes: Sequence[Episode], smooth: bool = False) -> 
 def calibrated(policy: Policy, episodes: Sequence[Episode]) -> Policy:
     """With ellipses that hold 95% of the causal fixes of these runs, and then of the smoothed ones."""
 
-    def wider(size: float) -> Policy:
-        return policy.scaled({"widening": size**2, "unaveraged": size**2, "floor": size, "height_floor": size})
-
-    policy = wider(brentq(lambda size: score(wider(size), episodes).coverage - 0.95, 0.3, 4, xtol=0.01))
+    policy = policy.wider(brentq(lambda size: score(policy.wider(size), episodes).coverage - 0.95, 0.3, 4, xtol=0.01))
     sizes = [2 ** (step / 2) for step in range(-3, 7)]
     tried = (policy.scaled({"hindsight": size}) for size in sizes)
     return next(

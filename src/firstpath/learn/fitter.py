@@ -134,10 +134,8 @@ class Fitter:
 
     def fit_link(self, progress: Progress) -> Candidate | None:
         ranges, targets = self._data.ranges, [self._data.error - shift for shift in self._shifts]
-        if (
-            not has_column(ranges, *COLUMNS[:-1]).any() and self._data.site is not None
-        ) or ranges.reference is not None:
-            return None  # bare ranges are the noise policy's to judge, as it sees the other links too
+        if ranges.reference is not None:  # the network knows only ranges
+            return None
         networks = fine_tune(shipped_network(), ranges, targets, self._weight, self._fold, self._seed, progress)
         if not networks:
             return None

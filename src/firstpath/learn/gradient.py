@@ -332,6 +332,6 @@ def backpropagate(tapes: Array, lasts: Array, policies: Array, fixes: Array, slo
                 elif motion.elapsed < 0.0:
                     _forget_policy(bar)
                 turning = _turning(motion, bar)
-                undo_move(tape, step, bar, True)
+                undo_move(tape, step, bar.mean, bar.covariance, True)
                 bar.mean[VELOCITY] += turning[0]
                 bar.mean[VELOCITY + 1] += turning[1]

@@ -14,7 +14,7 @@ from firstpath.learn.routes import misses
 from firstpath.learn.splits import LINKS
 from firstpath.models.noise.policy import Policy, as_records, shipped_policy
 
-JUDGED_ROWS = 200_000
+JUDGED_ROWS = 50_000
 
 
 def predicted(ranges: Ranges, errors: ErrorMixture | None) -> Ranges:
@@ -38,6 +38,7 @@ class Judge:
 
     def __init__(self, data: TrainingData, held_out: str, supervised: bool) -> None:
         self._data, self._known = data, np.abs(data.error) < np.inf
+        self.still = held_out == LINKS
         self.tracks = data.site is not None and bool(np.isfinite(data.position).any())
         self.by_position = supervised and self.tracks and held_out != LINKS
         what = "mean position error" if self.by_position else "mean range error" if supervised else "mean range misfit"
@@ -59,7 +60,8 @@ class Judge:
     def error(self, errors: ErrorMixture, modelled: bool = True) -> float:
         """The measure, in metres. Unless `modelled`, the tracker is not given the mixtures."""
         if self.by_position:
-            return float(np.nanmean(misses(*self.track(errors if modelled else None, shipped_policy())[:2])))
+            policy = Policy().calibrated() if modelled else shipped_policy()
+            return float(np.nanmean(misses(*self.track(errors if modelled else None, policy)[:2])))
         return float(np.mean(np.minimum(np.abs(self._data.error - errors.median())[self._known], 5.0)))
 
     def loss(self, errors: ErrorMixture, modelled: bool = True) -> float:

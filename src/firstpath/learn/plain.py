@@ -7,8 +7,11 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import asdict
 
+import numpy as np
+
 from firstpath.learn.corpus import TRAINING, calibrated, score, simulate_episodes
 from firstpath.learn.episodes import Episode
+from firstpath.learn.search import search
 from firstpath.models.noise.policy import Policy
 
 RUNS = 600
@@ -17,18 +20,9 @@ STEPS = (2.0, 1.4)
 WORTHWHILE = 0.001  # of the loss
 
 
-def search(policy: Policy, names: Sequence[str], episodes: Sequence[Episode]) -> Policy:
-    """Take each constant in turn up or down by ever finer steps, for as long as the loss falls."""
-    least = score(policy, episodes).loss
-    for step in STEPS:
-        for name in names:
-            start = policy
-            for factor in (step, 1 / step):
-                while (loss := score(trial := policy.scaled({name: factor}), episodes).loss) < least - WORTHWHILE:
-                    policy, least = trial, loss
-                if policy is not start:
-                    break
-    return policy
+def fit(policy: Policy, names: Sequence[str], episodes: Sequence[Episode]) -> Policy:
+    knobs = [((name,), step) for step in STEPS for name in names]
+    return search(policy, knobs, lambda trial: np.array([score(trial, episodes).loss]), WORTHWHILE)
 
 
 def main() -> None:
@@ -38,10 +32,10 @@ def main() -> None:
     given = parser.parse_args()
     episodes, policy = simulate_episodes(given.runs, given.seed, TRAINING), Policy()
     tags, bodies = ([episode for episode in episodes if (episode.mounts is None) == own] for own in (True, False))
-    policy = search(
+    policy = fit(
         policy, [name for name in asdict(policy.constants) if name not in (*SENSORS, "hindsight", "climb")], tags
     )
-    policy = calibrated(search(policy, SENSORS, bodies), tags)
+    policy = calibrated(fit(policy, SENSORS, bodies), tags)
     print(score(policy, tags))
     for name, value in asdict(policy.constants).items():
         print(f"{name}: float = {value:.2g}")

@@ -4,11 +4,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.types import Progress, Status, no_progress
+from firstpath.core.types import Array, ErrorMixture, Progress, Status, no_progress
 from firstpath.estimate.rounds import round_bounds
-from firstpath.learn.adapt import adapt_policy, lasting_misfit
+from firstpath.learn.adapt import fine_tuned, fitted_ellipse, fold_errors, lasting_misfit, searched
 from firstpath.learn.data import TrainingData, smoothed, true_values
 from firstpath.learn.fitter import DEVICES, OFFSETS, PLACES, WILD, Fitter
 from firstpath.learn.judge import Judge, predicted
@@ -16,14 +17,14 @@ from firstpath.learn.result import Trained
 from firstpath.learn.routes import fit_routes, misses
 from firstpath.learn.splits import LINKS, assign_folds
 from firstpath.models.noise.columns import ByColumns
-from firstpath.models.noise.policy import shipped_policy
+from firstpath.models.noise.policy import Policy, shipped_policy
 
 PARTS = ("offsets", "link", "place", "noise", "routes")
-SELF = [False, False]
 MIN_RANGES = 40
 WORTHWHILE = 0.005  # share of the held-out error that a richer candidate must remove
 
 
+@threadpool_limits.wrap(1)  # BLAS threads gain nothing on these sums, and stall on a busy machine
 def train_site(
     data: TrainingData, *, seed: int = 0, parts: Collection[str] = PARTS, progress: Progress = no_progress
 ) -> Trained:
@@ -54,27 +55,40 @@ def train_site(
         if (loss := judge.loss(candidate.errors())) < least * (1 - WORTHWHILE):
             best, least = candidate, loss
     model, errors, after = best.model, best.errors() if best.name else None, judge.error(best.errors(), bool(best.name))
+    kept = [best.name]
     if judge.tracks:
-        if "noise" in parts and (supervised or SELF[0]):
-            ranges, still = predicted(data.ranges, errors), held_out == LINKS
-            policy = adapt_policy(data, ranges, fold, still, seed, lambda share: progress(0.65 + 0.3 * share))
-            model = replace(model, policy=policy, tuned_for_any_tag=still)
+        if supervised and "noise" in parts:
+            policy, how = _suit_policy(data, judge, errors, fold, seed, lambda share: progress(0.65 + 0.3 * share))
+            model, kept = replace(model, policy=policy, tuned_for_any_tag=held_out == LINKS), [*kept, how]
+        elif best.name and supervised:
+            model = replace(model, policy=Policy().calibrated())
         fixes, truth, rows = judge.track(errors, model.policy)
         model = replace(model, usual_misfit=lasting_misfit(judge.episode(errors), fixes))
-        if (
-            "routes" in parts
-            and held_out != LINKS
-            and (supervised or SELF[1])
-            and (found := fit_routes(fixes, truth, fold[rows]))
-        ):
-            model, fixes = replace(model, routes=found[0]), found[1]
+        if supervised:
+            model = replace(model, policy=fitted_ellipse(model.policy, fixes, truth))
+        if "routes" in parts and judge.by_position and (found := fit_routes(fixes, truth, fold[rows])):
+            model, fixes, kept = replace(model, routes=found[0]), found[1], [*kept, "routes"]
         after = float(np.nanmean(misses(fixes, truth))) if judge.by_position else after
-    tuned = model.policy is not shipped_policy()
-    kept = ", ".join(filter(None, [best.name, "the noise policy" * tuned, "routes" * bool(model.routes)]))
-    notes = [f"kept: {kept or 'no change, since nothing learned did better'}"]
+    notes = [f"kept: {', '.join(filter(None, kept)) or 'no change, since nothing learned did better'}"]
     notes += [f"the truth was aligned to the ranges: {one}" for one in data.alignments if one]
     progress(1.0)
     return Trained(model, judge.measure, judge.error(candidates[0].errors(), modelled=False), after, tuple(notes))
+
+
+def _suit_policy(
+    data: TrainingData, judge: Judge, errors: ErrorMixture | None, fold: Array, seed: int, progress: Progress
+) -> tuple[Policy, str]:
+    """The LSTM fine-tuned, or the plain policy with other constants: whichever tracks better, and its name."""
+    episode = judge.episode(errors)
+    by_round = fold[judge.rows[episode.rounds.bounds[:-1]]]
+    plain, shipped = (one if errors is None else one.calibrated() for one in (Policy(), shipped_policy()))
+    plain = searched(plain, episode, by_round)
+    learned = fine_tuned(shipped, data, predicted(data.ranges, errors), fold, judge.still, seed, progress)
+    own, other = (fold_errors(one, episode, by_round) for one in (learned, plain))
+    # The network has learned from all folds but the last, so it must be ahead on that one too.
+    if own.sum() < other.sum() and own[-1] < other[-1]:
+        return learned, "the tracker's LSTM, fine-tuned"
+    return plain, "the plain noise policy, with this site's constants"
 
 
 def _label_by_consistency(data: TrainingData) -> TrainingData:

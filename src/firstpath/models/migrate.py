@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from firstpath.models.file import ModelFile
-from firstpath.models.noise.policy import shipped_policy
+from firstpath.models.noise.policy import Policy, shipped_policy
 from firstpath.models.noise.prior import Prior
 from firstpath.statespace import terms
 
@@ -48,7 +48,7 @@ def _site_from_1(file: ModelFile) -> ModelFile:
     """
     settings, link = dict(file.settings), dict(file.settings["link"])
     trust, prior = link.pop("trust"), Prior.from_file(replace(file, settings=link["prior"]))
-    policy = shipped_policy()
+    policy = Policy() if settings["anchors"] else shipped_policy()  # a site's tuning was of a filter with no network
     for name, value in settings.pop("tuning").items():
         default, constant, power = _TUNING[name]
         policy = policy.scaled({constant: (value / default) ** power})

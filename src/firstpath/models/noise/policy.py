@@ -17,6 +17,8 @@ from firstpath.statespace.noise import POLICY, Constants
 KIND = "policy"
 SHIPPED = "policy.model"
 CELLS = ("link", "tag")
+CALIBRATION = ("common", "scale", "reopening")
+_LEFT = 0.15  # of the priors: 3 cm, which is how far a board's delay wanders with its temperature
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,19 @@ class Policy:
         """With some constants multiplied."""
         changed = {name: getattr(self.constants, name) * factor for name, factor in factors.items()}
         return replace(self, constants=replace(self.constants, **changed))
+
+    def at_least(self, other: "Policy", *names: str) -> Self:
+        """With some constants no smaller than another policy's."""
+        own, others = vars(self.constants), vars(other.constants)
+        return self.scaled({name: max(others[name] / own[name], 1.0) for name in names})
+
+    def wider(self, size: float) -> Self:
+        """With the reported ellipses `size` times as wide."""
+        return self.scaled({"widening": size**2, "unaveraged": size**2, "floor": size, "height_floor": size})
+
+    def calibrated(self) -> Self:
+        """For ranges that a site's terms have corrected, which leave little common offset or scale to find."""
+        return self.scaled(dict.fromkeys(CALIBRATION, _LEFT))
 
     def to_file(self) -> ModelFile:
         arrays = {} if self.weights is None else {f"policy.{name}": self.weights[name] for name in WEIGHTS.names or ()}

@@ -13,13 +13,14 @@ from firstpath.estimate.rounds import rounds_of
 from firstpath.estimate.terms import Terms
 from firstpath.models.guide import Guide, with_predictions
 from firstpath.models.noise.columns import ByColumns, has_column
-from firstpath.models.noise.policy import as_records, shipped_policy
+from firstpath.models.noise.policy import Policy, as_records, shipped_policy
 from firstpath.statespace.terms import DIRECTION, GROUP_SHIFT, OUTPUTS, Sighted, combine_rows, sum_terms
 
 if TYPE_CHECKING:
     from firstpath.models.site.model import SiteModel
 
-_FALLBACK, _NEW_TAG, _KNOWN_TAG = range(3)  # the policies
+_FALLBACK, _NEW_TAG, _KNOWN_TAG, _ELSEWHERE = range(4)  # the policies
+_DOUBTFUL = ("offset", "reopening", "widening", "floor", "unaveraged", "unlike")  # no longer narrowed, after a change
 
 
 def sighted(link: ByColumns, ranges: Ranges, core: Array, anchor: Array, tag: Array) -> Sighted:
@@ -42,10 +43,10 @@ def apply_corrections(errors: ErrorMixture, sums: Array, familiar_scale: float) 
 
 class SiteGuide(Guide):
     def __init__(self, model: "SiteModel") -> None:
-        own, usual = model.policy, shipped_policy()
-        common = max(own.constants.common, usual.constants.common)  # another tag has an offset of its own
-        new = own if model.tuned_for_any_tag else replace(own, constants=replace(own.constants, common=common))
-        super().__init__((usual, new, own))
+        own = model.policy
+        usual = Policy() if own.weights is None else shipped_policy()
+        new = own if model.tuned_for_any_tag else own.at_least(usual, "common")  # another tag has an offset of its own
+        super().__init__((own.at_least(usual, *_DOUBTFUL), new, own, shipped_policy()))
         self._model, self._link = model, model.link.start(None)
         self._routes = model.routes.start() if model.routes else None
         self._anchor, self._shift = np.empty(0, np.int32), (0.0, 0.0, 0.0)
@@ -60,9 +61,10 @@ class SiteGuide(Guide):
                 self._routes, self.notes = None, ("none of the anchors is as the model knew it: train it again",)
 
     def policy_of(self, tags: tuple[str, ...]) -> Array:
-        if len(self._anchor) and (self._anchor < 0).any():  # an anchor with no terms needs the wide priors
-            return np.full(len(tags), _FALLBACK, np.uint8)
-        return np.where(index_ids(tags, self._model.tags) < 0, _NEW_TAG, _KNOWN_TAG).astype(np.uint8)
+        if len(self._anchor) and (self._anchor < 0).all():
+            return np.full(len(tags), _ELSEWHERE, np.uint8)
+        known = _FALLBACK if (self._anchor < 0).any() else _KNOWN_TAG  # an anchor with no terms has an offset to find
+        return np.where(index_ids(tags, self._model.tags) < 0, _NEW_TAG, known).astype(np.uint8)
 
     def annotate(self, ranges: Ranges) -> Ranges:
         """The sums of the terms that need no position ride along, so that the rows can be cut and sorted."""
