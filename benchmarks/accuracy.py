@@ -15,8 +15,11 @@ from firstpath import correct, locate, read_anchors, read_ranges, read_truth
 from firstpath.core.types import Array, Ranges
 from firstpath.evaluate.metrics import Score, evaluate
 from firstpath.learn.data import load_runs
+from firstpath.learn.shipped import TRUST
 from firstpath.learn.site import PARTS, train_site
+from firstpath.models.guide import BuiltIn
 from firstpath.models.load import ModelChoice
+from firstpath.models.noise.policy import shipped_policy
 from firstpath.models.site.model import SiteModel
 from firstpath.models.windows import link_codes
 
@@ -105,6 +108,17 @@ def untrained() -> Iterator[Row]:
         yield f"{case}{', TDoA' * (case.radio == 'tdoa')}", *live, *log
 
 
+def trust() -> Iterator[Row]:
+    """On the runs that are for training, and so never scored."""
+    runs = [replace(case, run=case.training) for case in cases() if case.training]
+    own = {str(case): case for case in reversed(runs)}.values()
+    shares = (0.2, 0.4, 0.6, 0.8, 1.0)
+    yield "Share of the LSTM's outputs", *map(str, shares)
+    models = ["prior", *(BuiltIn(shipped_policy().trusted(share / TRUST)) for share in shares)]
+    errors = np.log([[score(case, True, model).mean_by_second for case in own] for model in models]).mean(axis=1)
+    yield "Causal error over the plain policy's", *np.exp(errors[1:] - errors[0])
+
+
 def training() -> Iterator[Row]:
     yield "Run", "Calibrated peer", "Untrained", "Trained without truth", "Trained with truth"
     for case in cases():
@@ -149,7 +163,7 @@ def ranges() -> Iterator[Row]:
         yield name, *(_cross_validated(splits, view, used) for splits in (by_link, by_flight))
 
 
-TABLES = {table.__name__: table for table in (headline, untrained, training, ronet, ranges)}
+TABLES = {table.__name__: table for table in (headline, untrained, trust, training, ronet, ranges)}
 
 
 def main() -> None:

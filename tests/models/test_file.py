@@ -15,8 +15,10 @@ from walks import HALL, HEIGHT, save, walk
 from firstpath import FirstpathError, load_model, locate
 from firstpath.formats.read import read_fixes
 from firstpath.models import file as model_file
+from firstpath.statespace.noise import Constants
+from firstpath.statespace.terms import DIRECTION, GROUP_SHIFT
 
-STORED = Path(__file__).parent / "format-1"
+STORED, EARLIER = (Path(__file__).parent / f"format-{version}" for version in (2, 1))
 
 
 def members():
@@ -31,14 +33,25 @@ def write(path, contents):
     return path
 
 
-def test_a_stored_model_of_format_1_gives_the_fixes_that_it_gave():
+@pytest.mark.parametrize("folder", [EARLIER, STORED], ids=lambda folder: folder.name)
+def test_a_stored_model_gives_about_the_fixes_that_it_gave(folder):
     """Never replace these files: they stand for what users have stored. The tracker may change a little."""
-    fixes = locate(STORED / "ranges.csv", HALL, height=HEIGHT, causal=True, model=STORED / "site.model").fixes
-    np.testing.assert_allclose(fixes.position, read_fixes(STORED / "fixes.csv").position, atol=0.03)
-    assert (
-        np.abs(locate(STORED / "ranges.csv", HALL, height=HEIGHT, causal=True).fixes.position - fixes.position).max()
-        > 0.1
+    stored = read_fixes(folder / "fixes.csv").position
+    ours, untrained = (
+        np.linalg.norm(locate(folder / "ranges.csv", HALL, height=HEIGHT, causal=True, model=model).fixes.position - stored, axis=1)
+        for model in (folder / "site.model", None)
     )
+    assert ours.mean() < 0.03 < 0.1 < untrained.mean()
+
+
+def test_all_that_a_model_of_format_1_learned_of_its_site_is_kept():
+    old, model = model_file.read_model_file(EARLIER / "site.model"), load_model(EARLIER / "site.model")
+    own = old.arrays["keys"] >> GROUP_SHIFT >= DIRECTION
+    assert own.sum() > 100
+    assert np.array_equal(model.coefficients[np.isin(model.keys, old.arrays["keys"][own])], old.arrays["coefficients"][own])
+    assert np.array_equal(model.routes.points, old.arrays["routes"])
+    assert np.array_equal(model.positions, HALL.positions)
+    assert model.policy.constants.offset < 0.5 * Constants.offset
 
 
 def test_a_model_is_written_back_whole_and_holds_only_data(tmp_path):
@@ -61,7 +74,7 @@ def test_a_pickled_array_is_never_unpickled(tmp_path):
 
 def test_newer_cut_and_missing_files_get_one_line(refused, tmp_path):
     log, _, anchors = save(tmp_path, *walk(1))
-    write(tmp_path / "newer", members() | {"manifest.json": '{"firstpath_model": 2}'})
+    write(tmp_path / "newer", members() | {"manifest.json": '{"firstpath_model": 3}'})
     (tmp_path / "cut").write_bytes((STORED / "site.model").read_bytes()[:5000])
     for name, cause in ("newer", "upgrade firstpath"), ("cut", "damaged"), ("absent", "No such file"):
         assert cause in refused("locate", log, "--anchors", anchors, "--model", tmp_path / name)

@@ -38,7 +38,7 @@ class Judge:
 
     def __init__(self, data: TrainingData, held_out: str, supervised: bool) -> None:
         self._data, self._known = data, np.abs(data.error) < np.inf
-        self.still = held_out == LINKS
+        self.still, self.supervised = held_out == LINKS, supervised
         self.tracks = data.site is not None and bool(np.isfinite(data.position).any())
         self.by_position = supervised and self.tracks and held_out != LINKS
         what = "mean position error" if self.by_position else "mean range error" if supervised else "mean range misfit"

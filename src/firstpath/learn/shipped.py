@@ -21,6 +21,9 @@ from firstpath.statespace.noise import Constants
 RUNS, STEPS, BATCH = 6000, 2200, 32
 CHECKS = 20
 DECAY = 0.01
+# Real sites are not the simulator's. `python -m benchmarks.accuracy trust` shows what share of the outputs suits them.
+TRUST = 0.6
+COVERED = 0.97  # of simulated fixes, by the 95% ellipse, since real errors last longer
 # The LSTM's factors are bounded, so these start in the middle of what radios and vehicles need.
 MIDDLE = Constants(white=0.1, drift=0.07, drift_length=2.0, force=2e-3, skid=1e-3, height_floor=0.3)
 
@@ -50,7 +53,7 @@ def train_policy(output: Path, runs: int, steps: int, seed: int) -> None:
                 least = found.loss
             with atomic_path(progress) as temporary:
                 torch.save({"settings": [runs, steps, seed], "descent": descent.state(), "least": least}, temporary)
-    calibrated(Policy.from_file(read_model_file(best)), held_out).to_file().write(output)
+    calibrated(Policy.from_file(read_model_file(best)).trusted(TRUST), held_out, COVERED).to_file().write(output)
     progress.unlink()
     best.unlink()
 

@@ -11,7 +11,7 @@ from firstpath.core.types import Array, ErrorMixture, Progress, Status, no_progr
 from firstpath.estimate.rounds import round_bounds
 from firstpath.learn.adapt import fine_tuned, fitted_ellipse, fold_errors, lasting_misfit, searched
 from firstpath.learn.data import TrainingData, smoothed, true_values
-from firstpath.learn.fitter import DEVICES, OFFSETS, PLACES, WILD, Fitter
+from firstpath.learn.fitter import IDENTIFIED, OFFSETS, PLACES, WILD, Fitter
 from firstpath.learn.judge import Judge, predicted
 from firstpath.learn.result import Trained
 from firstpath.learn.routes import fit_routes, misses
@@ -21,6 +21,7 @@ from firstpath.models.noise.policy import Policy, shipped_policy
 
 PARTS = ("offsets", "link", "place", "noise", "routes")
 MIN_RANGES = 40
+_PLAIN = "the plain noise policy with this site's constants"
 WORTHWHILE = 0.005  # share of the held-out error that a richer candidate must remove
 
 
@@ -39,8 +40,9 @@ def train_site(
     usual = ByColumns(("cir",))
     candidates = [fitter.unchanged(usual)]
     progress(0.05)
-    groups = (OFFSETS if supervised else DEVICES) if "offsets" in parts else ()
-    candidates.append(fitter.fit("offsets", usual, candidates[0].held_out, groups))
+    groups = (OFFSETS if supervised else IDENTIFIED) if "offsets" in parts else ()
+    if supervised or held_out != LINKS:  # without truth, a still tag's offsets look just like another position
+        candidates.append(fitter.fit("offsets", usual, candidates[0].held_out, groups))
     progress(0.1)
     if supervised and "link" in parts and (link := fitter.fit_link(lambda share: progress(0.1 + 0.3 * share))):
         candidates.append(link)
@@ -57,10 +59,10 @@ def train_site(
     model, errors, after = best.model, best.errors() if best.name else None, judge.error(best.errors(), bool(best.name))
     kept = [best.name]
     if judge.tracks:
-        if supervised and "noise" in parts:
+        if "noise" in parts and (supervised or best.name):
             policy, how = _suit_policy(data, judge, errors, fold, seed, lambda share: progress(0.65 + 0.3 * share))
-            model, kept = replace(model, policy=policy, tuned_for_any_tag=held_out == LINKS), [*kept, how]
-        elif best.name and supervised:
+            model, kept = replace(model, policy=policy, tuned_for_any_tag=judge.still), [*kept, how]
+        elif supervised and best.name:
             model = replace(model, policy=Policy().calibrated())
         fixes, truth, rows = judge.track(errors, model.policy)
         model = replace(model, usual_misfit=lasting_misfit(judge.episode(errors), fixes))
@@ -81,6 +83,8 @@ def _suit_policy(
     """The LSTM fine-tuned, or the plain policy with other constants: whichever tracks better, and its name."""
     episode = judge.episode(errors)
     by_round = fold[judge.rows[episode.rounds.bounds[:-1]]]
+    if not judge.supervised:  # a network would learn the errors of the track that stands in for the truth
+        return searched(Policy(), episode, by_round), _PLAIN
     plain, shipped = (one if errors is None else one.calibrated() for one in (Policy(), shipped_policy()))
     plain = searched(plain, episode, by_round)
     learned = fine_tuned(shipped, data, predicted(data.ranges, errors), fold, judge.still, seed, progress)
@@ -88,7 +92,7 @@ def _suit_policy(
     # The network has learned from all folds but the last, so it must be ahead on that one too.
     if own.sum() < other.sum() and own[-1] < other[-1]:
         return learned, "the tracker's LSTM, fine-tuned"
-    return plain, "the plain noise policy, with this site's constants"
+    return plain, _PLAIN
 
 
 def _label_by_consistency(data: TrainingData) -> TrainingData:

@@ -36,6 +36,14 @@ class Policy:
         own, others = vars(self.constants), vars(other.constants)
         return self.scaled({name: max(others[name] / own[name], 1.0) for name in names})
 
+    def trusted(self, share: float) -> Self:
+        """With the LSTM's heads scaled, which draws every factor towards 1."""
+        assert self.weights is not None
+        weights = self.weights.copy()
+        for name in ("head", "bias"):
+            weights[name] *= np.float32(share)
+        return replace(self, weights=weights)
+
     def wider(self, size: float) -> Self:
         """With the reported ellipses `size` times as wide."""
         return self.scaled({"widening": size**2, "unaveraged": size**2, "floor": size, "height_floor": size})
