@@ -105,7 +105,9 @@ def test_the_truths_clock_is_aligned(offset):
 def test_truth_in_another_frame_is_fitted_and_reported():
     ranges, truth = walk(60)
     turn = Rotation.from_euler("z", 25, degrees=True)
-    data = load_runs([ranges], [replace(truth, position=turn.apply(truth.position) + np.array([20, -3, 0]))], HALL, HEIGHT)
+    data = load_runs(
+        [ranges], [replace(truth, position=turn.apply(truth.position) + np.array([20, -3, 0]))], HALL, HEIGHT
+    )
     assert np.nanmax(np.abs(data.position[::6] - truth.position)) < 0.1
     assert re.search(r"turned by -2[45]\.", train_site(data, parts=["offsets"]).notes[1])
 

@@ -38,7 +38,9 @@ def test_a_stored_model_gives_about_the_fixes_that_it_gave(folder):
     """Never replace these files: they stand for what users have stored. The tracker may change a little."""
     stored = read_fixes(folder / "fixes.csv").position
     ours, untrained = (
-        np.linalg.norm(locate(folder / "ranges.csv", HALL, height=HEIGHT, causal=True, model=model).fixes.position - stored, axis=1)
+        np.linalg.norm(
+            locate(folder / "ranges.csv", HALL, height=HEIGHT, causal=True, model=model).fixes.position - stored, axis=1
+        )
         for model in (folder / "site.model", None)
     )
     assert ours.mean() < 0.03 < 0.1 < untrained.mean()
@@ -48,7 +50,9 @@ def test_all_that_a_model_of_format_1_learned_of_its_site_is_kept():
     old, model = model_file.read_model_file(EARLIER / "site.model"), load_model(EARLIER / "site.model")
     own = old.arrays["keys"] >> GROUP_SHIFT >= DIRECTION
     assert own.sum() > 100
-    assert np.array_equal(model.coefficients[np.isin(model.keys, old.arrays["keys"][own])], old.arrays["coefficients"][own])
+    assert np.array_equal(
+        model.coefficients[np.isin(model.keys, old.arrays["keys"][own])], old.arrays["coefficients"][own]
+    )
     assert np.array_equal(model.routes.points, old.arrays["routes"])
     assert np.array_equal(model.positions, HALL.positions)
     assert model.policy.constants.offset < 0.5 * Constants.offset

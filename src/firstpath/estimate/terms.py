@@ -80,7 +80,9 @@ def notice_change(tag: Record, usual_misfit: float, policy: Record, fallback: Re
     tag.outdated = True
     for own in tag.hypotheses:
         if own.alive:
-            fade(own, state_count(tag), tape, COMMON, 1.0, own.mean[COMMON] ** 2 + (_CHANGE * total / max(count, 1)) ** 2)
+            fade(
+                own, state_count(tag), tape, COMMON, 1.0, own.mean[COMMON] ** 2 + (_CHANGE * total / max(count, 1)) ** 2
+            )
             for index in range(tag.link_count):
                 variance = fallback.offset**2 + (_CHANGE * own.links[index].lasting) ** 2
                 fade(own, state_count(tag), tape, tag.first_link + 2 * index + OFFSET, 1.0, variance)

@@ -63,9 +63,12 @@ def score(policy: Policy, episodes: Sequence[Episode], smooth: bool = False) -> 
 def calibrated(policy: Policy, episodes: Sequence[Episode], covered: float = 0.95) -> Policy:
     """With ellipses that hold this share of the causal fixes of these runs, and then of the smoothed ones."""
 
-    policy = policy.wider(brentq(lambda size: score(policy.wider(size), episodes).coverage - covered, 0.3, 4, xtol=0.01))
+    policy = policy.wider(
+        brentq(lambda size: score(policy.wider(size), episodes).coverage - covered, 0.3, 4, xtol=0.01)
+    )
     sizes = [2 ** (step / 2) for step in range(-3, 7)]
     tried = (policy.scaled({"hindsight": size}) for size in sizes)
     return next(
-        (one for one in tried if score(one, episodes, True).coverage >= covered), policy.scaled({"hindsight": sizes[-1]})
+        (one for one in tried if score(one, episodes, True).coverage >= covered),
+        policy.scaled({"hindsight": sizes[-1]}),
     )
