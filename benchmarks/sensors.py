@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import gtsam
 import numpy as np
@@ -122,11 +123,11 @@ def _tdoa() -> Iterator[Measurement]:
     peer = partial(filterpy_tdoa, uplink(ranges).range.reshape(SMALL, -1), site.positions, truth[0])
     _mean_error(peer(), truth)
     theirs = cpu_seconds(peer) / SMALL * 1e6
-    for rounds in (SMALL, LARGE):
+    for rounds, (name, model) in product((SMALL, LARGE), {"plain policy": "prior", "default": None}.items()):
         ranges, site, truth = wander(rounds, seed=rounds)
-        job = partial(locate, uplink(ranges), site, causal=True, threads=1)
+        job = partial(locate, uplink(ranges), site, causal=True, model=model, threads=1)
         _mean_error(job().fixes.position, truth)
-        ours, what = cpu_seconds(job) / rounds * 1e6, f"TDoA, causal, {rounds:,} rounds"
+        ours, what = cpu_seconds(job) / rounds * 1e6, f"TDoA, causal, {name}, {rounds:,} rounds"
         yield Measurement(what, "library", ours, "us/round", "FilterPy TDoA EKF", theirs, 8)
 
 

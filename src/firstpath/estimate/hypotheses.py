@@ -319,6 +319,7 @@ def weigh_rivals(tag: Record, policy: Record, elapsed: float, body: Record | Non
                 comparable = own.surprise * leader.surprise != 0.0 and (tag.supported or own.kind == leader.kind)
                 surprise = comparable * min(elapsed / 0.05, 1.0) * min(max(own.surprise - leader.surprise, -3.0), 3.0)
                 evidence = surprise + evidence * (own.kind == leader.kind == FREE)
+                excess *= not own.kind == leader.kind != FREE  # their surprises have counted this round already
                 if own.kind != leader.kind:
                     sign = 1.0 if own.kind == FREE else -1.0
                     evidence, excess = evidence + sign * min(elapsed, 1.0) * (tag.trust > 0), excess + sign * tag.trust

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from firstpath.core.algebra import compiled, lean
+from firstpath.core.algebra import compiled, lean, sight, vector
 from firstpath.core.errors import FirstpathError
 from firstpath.core.limits import MAX_RANGE
 from firstpath.core.types import Array, Ranges, Site, index_ids
@@ -85,11 +85,13 @@ def find_usable(ranges: Ranges, given: Ranges, site: Site | None, skipped: Count
         ("difference of an anchor against itself", paired & (reference == ranges.anchor), given.anchor),
     ]
     if site is not None and paired.any():
-        baseline = np.linalg.norm(site.positions[ranges.anchor] - site.positions[reference], axis=1)
+        baseline = _baselines(np.asarray(site.positions, np.float64), ranges.anchor, reference)
         faults.append(
             ("difference longer than its baseline", paired & (size > baseline + BASELINE_SLACK), given.anchor)
         )
     for reason, faulty, anchor in faults:
+        if not faulty.any():
+            continue
         for rank, (code, count) in enumerate(zip(*np.unique(anchor[faulty & usable], return_counts=True), strict=True)):
             skipped[f"{reason} ({f'anchor {given.anchors[code]}' if rank < NAMED else 'other anchors'})"] += int(count)
         usable &= ~faulty
@@ -112,6 +114,14 @@ def _pairs(ranges: Ranges) -> Array:
         return ranges.anchor
     lower, upper = np.minimum(ranges.anchor, ranges.reference), np.maximum(ranges.anchor, ranges.reference)
     return links_of(replace(ranges, anchor=upper, reference=lower))
+
+
+@compiled
+def _baselines(positions: Array, anchor: Array, reference: Array) -> Array:
+    metres = np.empty(len(anchor))
+    for row in range(len(anchor)):
+        metres[row] = sight(vector(positions[anchor[row]]), positions[reference[row]])[0] if len(positions) else 0.0
+    return metres
 
 
 @compiled
