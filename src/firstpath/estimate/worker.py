@@ -96,7 +96,7 @@ def _is_open(tag: Array) -> bool:
     """Whether the leader has a rival of its own kind. A body always keeps one that uses no sensor."""
     hypotheses = tag["hypotheses"][0]
     kinds = hypotheses["kind"][hypotheses["alive"]] if tag["rivals"][0] else ()
-    return np.count_nonzero(kinds == hypotheses["kind"][tag["leader"][0]]) > 1
+    return int(np.count_nonzero(kinds == hypotheses["kind"][tag["leader"][0]])) > 1
 
 
 def _copy(tag: Array) -> Array:

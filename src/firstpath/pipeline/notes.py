@@ -31,7 +31,7 @@ class SensorTally:
     def add(self, estimate: Estimate) -> None:
         if estimate.sensor is not None:
             self.counts = with_room(self.counts, len(estimate.fixes.tags))
-            np.add.at(self.counts, (estimate.fixes.tag[:, None], [0, 1], estimate.sensor), 1)
+            np.add.at(self.counts, (estimate.fixes.tag[:, None], np.arange(2), estimate.sensor), 1)
 
 
 def sensor_notes(bodies: Array, tally: SensorTally, names: tuple[str, ...]) -> list[str]:

@@ -48,7 +48,7 @@ class Steady:
             share = age / np.maximum(after.time - before.time, 1e-9)
             back = after.position + (time - after.time)[:, None] * np.nan_to_num(after.velocity)
             position = np.where(np.isnan(back), position, position + share[:, None] * (back - position))
-            if yaw is not None:
+            if yaw is not None and after.yaw is not None:
                 yaw = np.angle(np.exp(1j * yaw) * (1 - share) + np.exp(1j * np.nan_to_num(after.yaw)) * share)
             age = age * (1 - share)
         level = before.covariance[:, 0] + before.covariance[:, 2]  # a velocity rests on about a second of positions
