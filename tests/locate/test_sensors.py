@@ -69,6 +69,20 @@ def test_yaw_sd_is_wide_until_the_heading_can_be_seen(sensor):
     assert fixes.yaw_sd[moving].max() < 0.2
 
 
+def test_two_tags_keep_their_heading_beside_an_imu_at_rest():
+    abreast = {"left": Mount("robot", (0, 0.3, 0)), "right": Mount("robot", (0, -0.3, 0))}
+    fixes, _ = ride(rides.radio(abreast, 15, rest=20), abreast, since=4, imu=rides.imu(15, rest=20))
+    assert max(fixes.yaw_sd.max(), yaw_errors(fixes, rest=20).max()) < 0.2
+
+
+@pytest.mark.parametrize(("sensor", "note"), [(IMU, False), (replace(IMU, force=IMU.force[:, [1, 0, 2]]), True)])
+def test_the_lstm_also_tells_a_sound_imu_from_a_faulty_one(sensor, note):
+    fixes, notes = ride(body=CENTRED, imu=sensor, model="shipped", since=15)
+    assert ("set aside" in notes) == note
+    assert errors(fixes).mean() < (1.3 if note else 1.0) * radio_alone()
+    assert note or np.degrees(np.median(yaw_errors(fixes))) < 4
+
+
 @BOTH_WAYS
 @pytest.mark.parametrize("sensor", ["imu", "odometry"])
 def test_a_sensors_lag_is_found(sensor, causal):

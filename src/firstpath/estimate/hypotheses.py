@@ -318,7 +318,7 @@ def weigh_rivals(tag: Record, policy: Record, elapsed: float, body: Record | Non
             if body is not None:  # headings and sensors differ in what they predict, more than in what they can fit
                 comparable = own.surprise * leader.surprise != 0.0 and (tag.supported or own.kind == leader.kind)
                 surprise = comparable * min(elapsed / 0.05, 1.0) * min(max(own.surprise - leader.surprise, -3.0), 3.0)
-                evidence = surprise + evidence * (own.kind == leader.kind == FREE)
+                evidence = surprise + evidence * (own.kind == leader.kind)
                 excess *= not own.kind == leader.kind != FREE  # their surprises have counted this round already
                 if own.kind != leader.kind:
                     sign = 1.0 if own.kind == FREE else -1.0
@@ -336,11 +336,12 @@ def weigh_rivals(tag: Record, policy: Record, elapsed: float, body: Record | Non
     for index in range(len(tag.hypotheses)):
         own = tag.hypotheses[index]
         if own.alive and index != best and index != spared:
-            ahead = leader
+            ahead, unlikely = leader, _UNLIKELY
             if body is not None:
                 ahead = tag.hypotheses[spared] if own.kind == FREE else leader
+                unlikely *= 1 + (own.kind == leader.kind != FREE)  # no search would bring a lost heading back
             behind = own.prior + own.history - ahead.prior - ahead.history
-            own.alive = not (behind > _UNLIKELY and tag.time - own.born > _TRIAL) and own.cost < ahead.cost + _HOPELESS
+            own.alive = not (behind > unlikely and tag.time - own.born > _TRIAL) and own.cost < ahead.cost + _HOPELESS
             for other in range(len(tag.hypotheses)):
                 better = tag.hypotheses[other]
                 if other != index and better.alive and (better.cost <= own.cost or other == best):

@@ -152,11 +152,15 @@ def report_attitude(fix: Record, rotation: Rotation, variance: float) -> None:
 
 @lean(forceinline=False)
 def _mark_body(own: Record, tag: Record, mark: Record) -> None:
-    """The heading's variance counts the rival headings. Until ranges or a sensor can show it, it is any."""
+    """The heading's variance counts the rival headings. Until ranges or a sensor can show it, it is any.
+
+    Several antennas give a heading at rest, by taking the way up on trust; so then rival ways up do not count.
+    """
     rotation, total, squares = rotation_at(own.rotation), 0.0, 0.0
     for index in range(len(tag.hypotheses)):
         other = tag.hypotheses[index]
-        if other.alive and other.kind == own.kind:
+        trusted = tag.baseline > 0.0 and (other.up != own.up or other.inverted != own.inverted)
+        if other.alive and other.kind == own.kind and not trusted:
             weight = math.exp(min(own.cost - other.cost, 50.0))
             turn = yaw_of(rotation_at(other.rotation)) - yaw_of(rotation)
             total, squares = total + weight, squares + weight * wrapped(turn) ** 2

@@ -14,12 +14,13 @@ from firstpath.estimate.state import lever_of, position_covariance, position_of,
 from firstpath.statespace import kalman, lstm
 from firstpath.statespace.layout import ATTITUDE, DRIFT, LAG, OFFSET, REFERENCE, SCALE, VELOCITY
 from firstpath.statespace.measurement import DIFFERENCE, RANGE, linearise
-from firstpath.statespace.noise import MOST_OFFSET, gauss_markov
+from firstpath.statespace.noise import MOST_OFFSET, Constants, gauss_markov
 from firstpath.statespace.plane import deviation_across, exists, height_over, lift_for, lifted
 from firstpath.statespace.rotation import after, from_vector, put, rotation_at
 
 _FADE_EVERY = 5.0  # s between fades of the links' offsets
 _FOUND, _FOUND_LIFT = 0.05**2, 0.3  # m^2 that innovations against a search's position are judged by, and m
+_JUDGED, _TAIL = Constants.white**2, 4.0  # m^2 and degrees of freedom
 _LEEWAY = 0.3  # m, the most that the policy shifts a measurement
 
 
@@ -62,6 +63,19 @@ def _curvature(own: Record, row: Record) -> float:
 def _velocity_variances(covariance: Array) -> Vector:
     x, y, z = VELOCITY, VELOCITY + 1, VELOCITY + 2
     return covariance[x, x], covariance[y, y], covariance[z, z]
+
+
+@lean
+def _surprise(policy: Record, row: Record, innovation: float, predicted: float) -> float:
+    """-log p(innovation), by which a body's hypotheses are compared.
+
+    The LSTM's variances serve the position, and are no likelihoods: by them, a rival would win for its links' noise and
+    not for its motion. So there all are judged by one Student's t, at half weight as errors last from round to round.
+    """
+    if not policy.learned:
+        return 0.5 * (row.innovation**2 * row.precision - math.log(row.precision))
+    variance = predicted + _JUDGED
+    return 0.25 * (math.log(variance) + (_TAIL + 1.0) * math.log1p(innovation**2 / (_TAIL * variance)))
 
 
 @lean(forceinline=False)
@@ -123,7 +137,7 @@ def correct(
         row.value, row.target = row.value - row.shift, row.target - row.shift
         update(own, count, tape)
         if body is not None:
-            own.surprise += 0.5 * (row.innovation**2 * row.precision - math.log(row.precision)) * (not found)
+            own.surprise += _surprise(policy, row, innovation, predicted) * (not found)
 
     outvoted = sharing > NEEDED_ANCHORS + math.isnan(tag.height)  # the others give a position without the reference
     for i in range(total):
