@@ -30,7 +30,8 @@ def ride(ranges=None, body=ONE_TAG, site=HALL, since=8.0, **options):
 
 @cache
 def radio_alone(causal=True):
-    return errors(ride(body=CENTRED, causal=causal)[0]).mean()
+    """Under the plain policy, which a body with a sensor takes by default."""
+    return errors(ride(body=CENTRED, causal=causal, model="prior")[0]).mean()
 
 
 def assert_helps(fixes, causal=True, degrees=3.0):
@@ -75,7 +76,7 @@ def test_two_tags_keep_their_heading_beside_an_imu_at_rest():
     assert max(fixes.yaw_sd.max(), yaw_errors(fixes, rest=20).max()) < 0.2
 
 
-@pytest.mark.parametrize(("sensor", "note"), [(IMU, False), (replace(IMU, force=IMU.force[:, [1, 0, 2]]), True)])
+@pytest.mark.parametrize(("sensor", "note"), [(IMU, False), (replace(IMU, rate=IMU.rate[:, ::-1]), True)])
 def test_the_lstm_also_tells_a_sound_imu_from_a_faulty_one(sensor, note):
     fixes, notes = ride(body=CENTRED, imu=sensor, model="shipped", since=15)
     assert ("set aside" in notes) == note
@@ -229,6 +230,11 @@ def test_a_stream_whose_samples_come_late_still_gains():
     ]
     fixes = Fixes.concatenate(parts)
     assert_helps(fixes.take(fixes.time > 8))
+
+
+def test_by_default_only_a_body_with_a_sensor_takes_the_plain_policy():
+    assert_same(ride(imu=IMU)[0], ride(imu=IMU, model="prior")[0])
+    assert_same(ride(body=TWO_TAGS)[0], ride(body=TWO_TAGS, model="shipped")[0])
 
 
 def test_two_bodies_each_have_their_own_sensor():

@@ -24,6 +24,7 @@ class Rig:
         self.bodies, self._rate, self._gap = bodies, output_rate or GAP_RATE, 0.0 if output_rate else GAP
         self.units = Roster(everyone=True)  # of the tags and bodies that get fixes
         self.mounts = np.zeros((0, 3))  # by tag
+        self.sensed = np.zeros(0, bool)  # by unit: whether it has had a sample
         self._tags: tuple[str, ...] = ()
         self._unit_of, self._is_body = np.empty(0, np.int32), np.zeros(0, bool)
         self._samples, self._owner = np.empty(0, SAMPLE), np.empty(0, np.int32)  # in order of time
@@ -38,6 +39,7 @@ class Rig:
             np.array([*map({n: i for i, n in enumerate(distinct)}.get, names)], np.int32), distinct
         )
         self._is_body = with_room(self._is_body, len(self.units.ids), False)
+        self.sensed = with_room(self.sensed, len(self.units.ids), False)
         self._latest = with_room(self._latest, len(self.units.ids), np.nan)
         self.units.added.clear()
         return codes
@@ -63,7 +65,7 @@ class Rig:
             if not (names := known):
                 return
         owner = self._enrol(names)[sensor.tag]
-        self._is_body[owner] = True
+        self._is_body[owner] = self.sensed[owner] = True
         samples, owner = np.append(self._samples, as_samples(sensor)), np.append(self._owner, owner)
         order = np.argsort(samples["time"], kind="stable")
         self._samples, self._owner = samples[order], owner[order]
@@ -71,7 +73,7 @@ class Rig:
     def forget(self, names: list[str]) -> list[int]:
         """Returns the units that this frees."""
         freed, self._tags = self.units.forget(names), (*self._tags,)
-        self._is_body[freed], self._latest[freed] = False, np.nan
+        self._is_body[freed], self.sensed[freed], self._latest[freed] = False, False, np.nan
         kept = ~np.isin(self._owner, freed)
         self._samples, self._owner = self._samples[kept], self._owner[kept]
         return freed

@@ -123,7 +123,8 @@ def start_method(
         model = replace(model, height=height, side=layout.side)
     if model is None or name != "tracker":
         return Solving(name, None if model is None else model.start(site), layout, max_age)
-    return Tracking(guide_of(model, site), site, layout, bodies or {}, output_rate, smooth, threads)
+    # On real recordings the shipped LSTM is the better with the radio alone, and the plain policy with a sensor.
+    return Tracking(guide_of(model, site), site, layout, bodies or {}, output_rate, smooth, threads, choice is None)
 
 
 def usual_height(site: Site, height: Height) -> Height:

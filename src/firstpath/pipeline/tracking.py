@@ -14,6 +14,7 @@ from firstpath.estimate.records import ANGLES
 from firstpath.estimate.rounds import rounds_of
 from firstpath.estimate.state import lazy_zeros
 from firstpath.models.guide import Guide
+from firstpath.models.noise.policy import Policy, as_records
 from firstpath.pipeline.bodies import Rig
 from firstpath.pipeline.notes import SensorTally, changed_boards, sensor_notes
 from firstpath.statespace.layout import BODY, TAG
@@ -29,7 +30,13 @@ class Tracking:
         output_rate: float | None,
         smooth: bool,
         threads: int,
+        plain_sensors: bool = False,
     ) -> None:
+        """With `plain_sensors`, a body that has a sensor takes the plain noise policy instead of the guide's."""
+        self._body_policies = guide.policies
+        if plain_sensors:
+            self._body_policies = as_records(*[Policy()] * (len(guide.policies) + 1))
+            self._body_policies[:-1] = guide.policies
         self._guide, self._smooth, self._threads, self._output_rate = guide, smooth, threads, output_rate
         self._rig = Rig(bodies, output_rate) if bodies else None
         self._engines, self._tally = {TAG: Engine(layout, guide.policies, TAG, threads)}, SensorTally()
@@ -114,9 +121,13 @@ class Tracking:
             if not len(rounds.time) and (blocks is TAG or parts):
                 continue
             if blocks not in self._engines:
-                self._engines[blocks] = Engine(self._layout, self._guide.policies, blocks, self._threads)
+                self._engines[blocks] = Engine(self._layout, self._body_policies, blocks, self._threads)
             engine = self._engines[blocks]
             smoothed = int(rounds.time.searchsorted(until, "right")) if self._smooth else None
+            if blocks is BODY and self._body_policies is not self._guide.policies:
+                policy_of = np.where(rig.sensed[: len(policy_of)], np.uint8(len(self._guide.policies)), policy_of)
+                for changed in np.flatnonzero(engine.policy_of != policy_of[: len(engine.policy_of)]):
+                    engine.forget(changed)
             engine.mounts, engine.policy_of = rig.mounts, policy_of
             estimate = engine.run(own, rounds, by_unit, smoothed, self._guide.terms(own))
             self._tally.add(estimate)
