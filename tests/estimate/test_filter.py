@@ -128,4 +128,5 @@ def test_the_filters_own_covariance_is_neither_too_small_nor_too_large(drawn, sm
 
 @pytest.mark.parametrize("smooth", [False, True])
 def test_the_lstms_deviations_are_within_half_again_of_the_errors(drawn, smooth):
-    assert 2 / 1.5**2 < mean_nees(drawn, shipped_policy(), smooth, 60) < 2 * 1.5**2
+    """Without the floor, which is for errors that these data do not have."""
+    assert 2 / 1.5**2 < mean_nees(drawn, shipped_policy().scaled({"floor": 0}), smooth, 60) < 2 * 1.5**2

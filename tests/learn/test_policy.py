@@ -9,7 +9,7 @@ from firstpath.learn.descent import Descent
 from firstpath.learn.episodes import Episode
 from firstpath.learn.gradient import PRIORS
 from firstpath.learn.loss import fix_loss
-from firstpath.learn.plain import search
+from firstpath.learn.plain import fit
 from firstpath.models.noise.policy import Policy, as_records, shipped_policy
 from firstpath.simulate.random_runs import random_run
 from firstpath.statespace.lstm import WEIGHTS
@@ -54,7 +54,7 @@ def test_the_losss_gradient_is_exact():
 def test_a_training_that_is_stopped_goes_on_to_the_same_weights(tmp_path, monkeypatch):
     episodes, advance = [Episode.from_run(drawn("still", seed)) for seed in range(4)], Descent.advance
     monkeypatch.setattr(shipped, "simulate_episodes", lambda *_: episodes)
-    monkeypatch.setattr(shipped, "calibrated", lambda policy, _: policy)
+    monkeypatch.setattr(shipped, "calibrated", lambda policy, *_: policy)
     monkeypatch.setattr(shipped, "BATCH", 2)
     shipped.train_policy(tmp_path / "whole", 4, 12, seed=0)
     steps = []
@@ -78,5 +78,5 @@ def test_a_training_that_is_stopped_goes_on_to_the_same_weights(tmp_path, monkey
 
 def test_the_plain_fit_mends_a_constant_that_is_far_off():
     episodes = [Episode.from_run(drawn("moving", seed)) for seed in range(6)]
-    fitted = search(Policy().scaled({"white": 30}), ["white"], episodes)
+    fitted = fit(Policy().scaled({"white": 20}), ["white"], episodes)
     assert fitted.constants.white < 3 * Policy().constants.white

@@ -16,7 +16,7 @@ def score(folder, run, **options):
 @pytest.mark.parametrize(
     ("site", "run", "height"),
     [
-        ("inrol-env1", "selfcal", None),
+        ("inrol-env1", "filter", None),
         ("isas-walk", "walk1", None),
         ("lias-planar", "fast", 0.97),
         ("labyrinth", "first", 0),
@@ -38,7 +38,7 @@ def test_the_default_is_ahead_of_maximum_likelihood_and_honest(real_data, site, 
 def test_a_robot_that_retraces_its_routes_gains_from_training(real_data):
     folder = real_data / "labyrinth"
     data = load_runs([folder / "first.ranges.csv"], [folder / "first.truth.csv"], folder / "anchors.csv", 0.0)
-    model = train_site(data, parts=["offsets", "place"]).model
+    model = train_site(data, parts=["offsets", "place", "routes"]).model
     before, after = (score(folder, "second", height=0, causal=True, model=one) for one in (None, model))
     assert after.mean_by_second < 0.8 * before.mean_by_second
     assert after.coverage > 0.85

@@ -146,7 +146,8 @@ def mixed_up(ranges):
 )
 def test_ranges_that_cannot_fit_the_layout_are_not_ok_and_get_a_note(causal, model, spoil, cause):
     result = locate(spoil(circuit()[0]), ROOM, height=HEIGHT, causal=causal, model=model)
-    assert np.mean(result.fixes.status == Status.OK) < 0.05
+    # The walk starts on the room's axis, where such ranges can fit a position too.
+    assert Status.OK not in result.fixes.status[40:]
     assert cause in result.summary.cause
 
 

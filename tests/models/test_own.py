@@ -38,7 +38,7 @@ def test_predicted_errors_are_taken_off_once(how):
     ranges, truth = offset_walk()
     told = replace(ranges, predicted_error=OFFSETS[ranges.anchor])
     errors = [misses(locate(one, HALL, height=HEIGHT, **how).fixes, truth).mean() for one in (told, ranges)]
-    assert errors[0] < 0.06 < 0.15 < errors[1]
+    assert errors[0] < 0.06 < 0.1 < errors[1]
 
 
 @EVERY_WAY

@@ -62,6 +62,7 @@ class _Fits(NamedTuple):
     error: Array  # (k,) m, the horizontal mean; infinite where the fit means nothing
     rotation: Array  # (k, 3, 3)
     translation: Array  # (k, 3)
+    covered: Array  # (k,) the fixes that it rests on
 
 
 def fit_alignment(fixes: Fixes, truth: Track) -> Alignment:
@@ -78,7 +79,9 @@ def fit_alignment(fixes: Fixes, truth: Track) -> Alignment:
     for kind, cost in FRAME_COSTS.items():
         offsets = np.append(0.0, _refined(sample, truth, seeds, kind, CLOCK_STEPS * moves))
         costs = cost * np.where(offsets == 0, 1, np.where(np.abs(offsets) < NEAR, CLOCK_COST, FAR_CLOCK_COST))
-        errors = (_fit(sample, truth, offsets, kind).error + 1e-4) * costs
+        fits = _fit(sample, truth, offsets, kind)
+        # Laps that repeat also fit a lap apart, but then fewer fixes have a truth.
+        errors = (fits.error + 1e-4) * costs * np.sqrt(len(sample) / fits.covered)
         choices += [(error, abs(offset), offset, kind) for error, offset in zip(errors, offsets.tolist(), strict=True)]
     error, _, offset, kind = min(choices)
     if not np.isfinite(error):
@@ -178,7 +181,7 @@ def _fit(fixes: Fixes, truth: Track, offsets: Array, kind: str) -> _Fits:
     # Any two resting tags, or any two short stretches, can be laid on each other.
     telling = (2 * counts > counts.max()) & (spread > 2 * error)
     unchanged = (offsets == 0) & (kind == "same")
-    return _Fits(np.where(covered.any(axis=1) & (telling | unchanged), error, np.inf), rotation, translation)
+    return _Fits(np.where(covered.any(axis=1) & (telling | unchanged), error, np.inf), rotation, translation, counts)
 
 
 def _rotation(products: Array, tilted: bool) -> Array:

@@ -34,7 +34,8 @@ KNOBS = (
     (("velocity_time",), 0.4),
 )
 WORTHWHILE = 0.004  # share of the error that a step must remove
-TRUST = 0.8  # share of each change that is made: one recording does not show how much days differ
+# Shares of the changes to the constants and to the network that are made: one recording does not show how days differ.
+TRUST, NETWORK_TRUST = 0.8, 0.6
 COVERED, CHI2_95 = 97.5, 5.991  # percent of held-out fixes put inside the ellipse: another day's fit is a little worse
 WIDENING = (0.6, 5.0)  # least and most factor on the ellipse's size
 LASTING_TIME = 5.0  # s over which a link's misfit is averaged
@@ -93,7 +94,7 @@ def fine_tuned(
             if descent.step % CHECK_EVERY == 0 and (found := loss(descent.policy())) < least:
                 best, least = descent.policy(), found
             progress(descent.step / STEPS)
-    return best
+    return start.towards(best, NETWORK_TRUST)
 
 
 def fold_errors(policy: Policy, episode: Episode, fold: Array) -> Array:
@@ -107,8 +108,7 @@ def fold_errors(policy: Policy, episode: Episode, fold: Array) -> Array:
 def searched(start: Policy, episode: Episode, fold: Array) -> Policy:
     """With constants that help in most folds, and not only on average."""
     found = search(start, KNOBS * 2, lambda trial: np.log(fold_errors(trial, episode, fold) + 1e-9), WORTHWHILE)
-    usual = vars(start.constants)
-    return start.scaled({name: (value / usual[name]) ** TRUST for name, value in vars(found.constants).items()})
+    return start.towards(found, TRUST)
 
 
 def fitted_ellipse(policy: Policy, fixes: Fixes, truth: Array) -> Policy:

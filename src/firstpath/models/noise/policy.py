@@ -36,6 +36,14 @@ class Policy:
         own, others = vars(self.constants), vars(other.constants)
         return self.scaled({name: max(others[name] / own[name], 1.0) for name in names})
 
+    def towards(self, other: "Policy", share: float) -> Self:
+        """A share of the way to another of its kind: the constants by their logarithms, and the weights as they are."""
+        own, weights = vars(self.constants), self.weights
+        if weights is not None and other.weights is not None:
+            weights = ((1 - share) * weights.view(np.float32) + share * other.weights.view(np.float32)).view(WEIGHTS)
+        factors = {name: (value / own[name]) ** share for name, value in vars(other.constants).items()}
+        return replace(self.scaled(factors), weights=weights)
+
     def trusted(self, share: float) -> Self:
         """With the LSTM's heads scaled, which draws every factor towards 1."""
         assert self.weights is not None
