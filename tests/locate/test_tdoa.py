@@ -63,6 +63,12 @@ def test_an_obstructed_anchor_is_outvoted_at_either_end_of_its_pairs(blocked):
     assert misses(fixes.take(during(fixes, 10, 22)), TRUTH).mean() < 0.15
 
 
+def test_a_late_reference_does_not_send_the_track_elsewhere_with_four_anchors():
+    ranges, truth = walk(site=(corners := site_at(*HALL.positions[:4])))
+    late = replace(ranges, range=ranges.range + 2.0 * ((ranges.anchor == 0) & (ranges.time % 3 > 2.65)))
+    assert misses(locate(differences(late), corners, height=HEIGHT, causal=True).fixes, truth).max() < 0.8
+
+
 @BOTH_WAYS
 def test_a_tag_outside_the_anchors_is_found_and_found_again(causal):
     time = np.arange(300) / 10

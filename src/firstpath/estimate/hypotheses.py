@@ -66,12 +66,23 @@ def _noise(tag: Record, slot: int, z: float) -> tuple[float, float]:
 
 @lean(forceinline=False)
 def misfit_cost(own: Record, tag: Record, policy: Record) -> float:
-    """Of the fresh misfits and of the shared calibration, which a wrong position would lean on."""
+    """Of the fresh misfits and of the shared calibration, which a wrong position would lean on.
+
+    Where all are differences with one reference, their mean may instead be that anchor's one error.
+    """
     cost = error_cost(own.mean[COMMON], 2.0 * policy.common, True) + error_cost(own.mean[SCALE], 0.02, True)
+    reference, shared, mean, otherwise = tag.heard[tag.fresh[0]].reference, tag.fresh_count > 1, 0.0, np.inf
+    for i in range(tag.fresh_count):
+        shared &= tag.heard[tag.fresh[i]].reference == reference >= 0
+        mean += own.misfits[tag.fresh[i]] / tag.fresh_count
+    if shared:
+        otherwise = cost + error_cost(-mean, USUAL_ERROR, False)
     for i in range(tag.fresh_count):
         noise, slab = _noise(tag, tag.fresh[i], own.mean[POSITION + 2])
         cost += slab + error_cost(own.misfits[tag.fresh[i]], noise, tag.fresh[i] % 2 == 1)
-    return cost
+        if shared:
+            otherwise += slab + error_cost(own.misfits[tag.fresh[i]] - mean, noise, True)
+    return min(cost, otherwise)
 
 
 @lean(forceinline=False)

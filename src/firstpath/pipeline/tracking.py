@@ -127,7 +127,7 @@ class Tracking:
             if blocks is BODY and self._body_policies is not self._guide.policies:
                 policy_of = np.where(rig.sensed[: len(policy_of)], np.uint8(len(self._guide.policies)), policy_of)
                 for changed in np.flatnonzero(engine.policy_of != policy_of[: len(engine.policy_of)]):
-                    engine.forget(changed)
+                    engine.forget(int(changed))
             engine.mounts, engine.policy_of = rig.mounts, policy_of
             estimate = engine.run(own, rounds, by_unit, smoothed, self._guide.terms(own))
             self._tally.add(estimate)
