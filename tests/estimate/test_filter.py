@@ -127,6 +127,6 @@ def test_the_filters_own_covariance_is_neither_too_small_nor_too_large(drawn, sm
 
 
 @pytest.mark.parametrize("smooth", [False, True])
-def test_the_lstms_deviations_are_within_half_again_of_the_errors(drawn, smooth):
+def test_the_lstms_deviations_are_no_smaller_than_the_errors_and_at_most_twice(drawn, smooth):
     """Without the floor, which is for errors that these data do not have."""
-    assert 2 / 1.5**2 < mean_nees(drawn, shipped_policy().scaled({"floor": 0}), smooth, 60) < 2 * 1.5**2
+    assert 2 / 2**2 < mean_nees(drawn, shipped_policy().scaled({"floor": 0}), smooth, 60) < 2

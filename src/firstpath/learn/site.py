@@ -23,6 +23,7 @@ PARTS = ("offsets", "link", "place", "noise", "routes")
 MIN_RANGES = 40
 _PLAIN = "the plain noise policy with this site's constants"
 WORTHWHILE = 0.005  # share of the held-out error that a richer candidate must remove
+CONVINCING = 0.05  # likewise the whole model, as the folds that judge it also chose it
 
 
 @threadpool_limits.wrap(1)  # BLAS threads gain nothing on these sums, and stall on a busy machine
@@ -71,10 +72,13 @@ def train_site(
         if "routes" in parts and judge.by_position and (found := fit_routes(fixes, truth, fold[rows])):
             model, fixes, kept = replace(model, routes=found[0]), found[1], [*kept, "routes"]
         after = float(np.nanmean(misses(fixes, truth))) if judge.by_position else after
+    before = judge.error(candidates[0].errors(), modelled=False)
+    if judge.by_position and after > before * (1 - CONVINCING):
+        model, kept, after = candidates[0].model, [], before
     notes = [f"kept: {', '.join(filter(None, kept)) or 'no change, since nothing learned did better'}"]
     notes += [f"the truth was aligned to the ranges: {one}" for one in data.alignments if one]
     progress(1.0)
-    return Trained(model, judge.measure, judge.error(candidates[0].errors(), modelled=False), after, tuple(notes))
+    return Trained(model, judge.measure, before, after, tuple(notes))
 
 
 def _suit_policy(

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from firstpath.core.tracks import tag_heights
+from firstpath.core.roster import with_room
+from firstpath.core.tracks import group_rows, tag_heights
 from firstpath.core.types import Array, ErrorMixture, Fixes, Height, Ranges, Site, index_ids
 from firstpath.estimate.engine import Engine
 from firstpath.estimate.layout import Layout, Side, lay_out
 from firstpath.estimate.rounds import rounds_of
 from firstpath.estimate.terms import Terms
+from firstpath.estimate.track import FORGET_AFTER
 from firstpath.models.guide import Guide, with_predictions
 from firstpath.models.noise.columns import ByColumns, has_column
 from firstpath.models.noise.policy import Policy, as_records, shipped_policy
@@ -104,7 +106,27 @@ class RoughTrack:
 
     def __init__(self, site: Site, height: Height, side: Side) -> None:
         self.layout, self._height = lay_out(site, side), height
-        self.engine = Engine(self.layout, as_records(shipped_policy()))
+        self._engine = Engine(self.layout, as_records(shipped_policy()))
+        self._last = np.empty((0, 7))  # each tag's last fix: time, position and velocity
+
+    def forget(self, tag: int) -> None:
+        self._engine.forget(tag)
+        self._last[tag : tag + 1] = np.nan
+
+    def _predicted(self, fixes: Fixes) -> Array:
+        """(2, n, 3) positions and velocities, from the fix before where there is one, as the tracker has them.
+
+        A round's own fix has its ranges' noise in it, which the terms would learn to read back.
+        """
+        own = np.column_stack([fixes.time, fixes.position - self.layout.origin, fixes.velocity])
+        before, self._last = np.empty_like(own), with_room(self._last, len(fixes.tags), np.nan)
+        for tag, rows in group_rows(fixes.tag):
+            before[rows] = np.vstack([self._last[tag], own[rows[:-1]]])
+            self._last[tag] = own[rows[-1]]
+        elapsed = own[:, :1] - before[:, :1]
+        before[:, 1:4] += np.minimum(elapsed, 1.0) * before[:, 4:]
+        motion = np.where((elapsed < FORGET_AFTER) & np.isfinite(before[:, 1:2]), before, own)
+        return np.stack([motion[:, 1:4], motion[:, 4:]])
 
     def follow(self, ranges: Ranges, rows: Sighted) -> Sighted:
         """The rows, with positions from the layout's origin and velocities. Those of anchor -1 get NaN."""
@@ -113,9 +135,8 @@ class RoughTrack:
         bare = Ranges(ranges.time, ranges.tag, rows.anchor, ranges.range, ranges.tags, (), reference=reference).take(
             known
         )
-        estimate = self.engine.run(bare, rounds_of(bare), tag_heights(self._height, ranges.tags))
-        fixes = np.stack([estimate.fixes.position - self.layout.origin, estimate.fixes.velocity])
-        motion[:, known] = np.repeat(fixes, np.diff(estimate.bounds), axis=1)
+        estimate = self._engine.run(bare, rounds_of(bare), tag_heights(self._height, ranges.tags))
+        motion[:, known] = np.repeat(self._predicted(estimate.fixes), np.diff(estimate.bounds), axis=1)
         return rows._replace(position=motion[0], velocity=motion[1], anchors=self.layout.anchors)
 
 
@@ -137,4 +158,4 @@ class SiteRun:
     def forget(self, tag: int) -> None:
         self._link.forget(tag)
         if self._track:
-            self._track.engine.forget(tag)
+            self._track.forget(tag)
