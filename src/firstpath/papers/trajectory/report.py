@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from firstpath.core.types import Array, Site
 from firstpath.formats.figures import draw_floor, new_figure
+from firstpath.papers.architectures.recipes import POSITION_RECIPES
 from firstpath.papers.report import Report
 from firstpath.papers.trajectory.scene import RECTANGLE, UNSEEN_PATH
 from firstpath.simulate.waveform import PAPER_RADIO, correlator_output, pulse
@@ -121,7 +122,9 @@ def _anchors(errors: Results) -> Figure:
     figure = new_figure(8, 4)
     axes = figure.subplots()
     for name, by_count in errors.items():
-        style = "s--" if "default" in name else "o-"  # there are more methods than colours
+        style = (
+            "s--" if "default" in name else "o-" if name in POSITION_RECIPES else "^:"
+        )  # there are more methods than colours
         axes.plot(list(by_count), list(by_count.values()), style, label=name)
     axes.set(xlabel="anchors", ylabel="mean error (m)")
     _plain_log(axes)
