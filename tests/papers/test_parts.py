@@ -18,7 +18,7 @@ from firstpath.papers.cir.seeds import over_seeds
 from firstpath.papers.claims import falling, ordering
 from firstpath.papers.jobs import Job, Outcome, Workshop
 from firstpath.papers.trajectory.scene import RECTANGLE, SAMPLES, load_run, simulate_walk, walk
-from firstpath.papers.trajectory.trials import after_split
+from firstpath.papers.trajectory.trials import after_split, score, train_default, without_routes
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +33,13 @@ def test_the_walk_and_its_split():
     three, five = (simulate_walk(RECTANGLE, 40, anchors, 0) for anchors in (3, 5))
     np.testing.assert_array_equal(five.ranges.range[five.ranges.anchor < 3], three.ranges.range)
     assert np.unique(after_split(three).ranges.time).tolist() == (np.arange(30, 40) / 10).tolist()
+
+
+def test_routes_flatter_the_default_on_laps_that_it_has_seen():
+    hall = simulate_walk(RECTANGLE, SAMPLES, 3, 0)
+    model = train_default(hall, ("routes",), 0)
+    remembering, plain = (score(after_split(hall), one).settings["error"] for one in (model, without_routes(model)))
+    assert remembering < 0.9 * plain
 
 
 def test_the_offices_have_the_shape_of_table_1(offices):

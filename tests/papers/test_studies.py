@@ -37,7 +37,6 @@ def test_the_first_study_quickly(cli, tmp_path):
     assert real["geometric-lstm"]["error"] < real["llse"]["error"] < real["lstm"]["error"]
     assert real["trained default"]["error"] < real["llse"]["error"]
     assert errors["default, smoothed"] < errors["default"] < errors["mle"]
-    assert errors["trained default with routes"] < errors["trained default"]
     assert results["methods"]["trained default with routes"]["unseen_path_error"] < errors["mle"]
     assert results["claims"] == []
     verdicts = {claim.claim: claim.holds for claim in trajectory.check_claims(results)}
