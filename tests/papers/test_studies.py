@@ -49,7 +49,7 @@ def test_the_first_study_quickly(cli, tmp_path):
 
 
 def test_the_second_study_quickly(cli, refused, tmp_path):
-    cli("reproduce", "cir-lstm", "--quick", "--workers", 1, "-o", tmp_path)
+    cli("reproduce", "cir-lstm", "--quick", "--seeds", 2, "--workers", 1, "-o", tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())
     (data,) = results["data"]
     assert results["claims"] == []
@@ -61,8 +61,12 @@ def test_the_second_study_quickly(cli, refused, tmp_path):
         positions = data[protocol]["position_error"]
         assert list(positions["ls"]) == list("45678")
         assert positions["wrls, true errors"]["8"]["all"] < 0.001 < positions["ls"]["8"]["all"]
+        spread = data[protocol]["over_seeds"]["position_error"]["ls"]["8"]
+        assert positions["ls"]["8"]["all"] in (spread["least"], spread["most"])
+        assert spread["sd"] > 0
         assert max(positions[name]["8"]["all"] for name in ("default", "trained default")) < positions["ls"]["8"]["all"]
-    assert (tmp_path / "report.html").read_text().count("<img") == 4
+    page = (tmp_path / "report.html").read_text()
+    assert (page.count("<img"), page.count("over 2 seeds")) == (4, 2)
     assert "not from trajectory-lstm" in refused("reproduce", "trajectory-lstm", "--quick", "-o", tmp_path)
 
 

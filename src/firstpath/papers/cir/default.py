@@ -35,7 +35,7 @@ def trained_misses(dataset: Dataset, splits: Sequence[Array], trained: Sequence[
     tested = np.array([roles[drawn] == TEST for roles in splits])
     if (whole := tested.all(axis=2)).any(axis=0).all():
         missed = np.empty((len(drawn), 2))
-        for model, own in zip(models, whole, strict=True):
+        for model, own in zip(models, np.asarray(whole), strict=True):
             if own.any():
                 missed[own] = misses(dataset, drawn[own], "tracker", model)
         return missed
