@@ -76,7 +76,7 @@ class Worker:
                     explored += _SCOUTED
             last, settled = int(hypotheses["ancestor"][tag["leader"][0]]), not _is_open(tag)
             smooth(self.tapes, last, settled, before, rounds[end - 1], block.fixes, block.body)
-            tag.view(np.uint8)[:] = kept.view(np.uint8)
+            _restore(tag, kept)
             if scouting and settled and _is_open(tag):
                 self._keep_only(tag, last)
             start = end
@@ -101,6 +101,12 @@ def _is_open(tag: Array) -> bool:
 
 def _copy(tag: Array) -> Array:
     return tag.view(np.uint8).copy().view(tag.dtype)
+
+
+def _restore(tag: Array, kept: Array) -> None:
+    """Only what changed, since the pages of unused hypotheses and links take no memory until they are written to."""
+    now, then = (record.view(np.uint8).view(np.uint64) for record in (tag, kept))
+    np.copyto(now, then, where=now != then)
 
 
 def _window_end(time: Array, start: int, seconds: float) -> int:
