@@ -1,4 +1,4 @@
-"""Simulated beside real, for docs/realism.md: `python -m benchmarks.realism $FIRSTPATH_DATA docs/images`.
+"""Simulated beside real, for docs/simulation.md: `python -m benchmarks.realism $FIRSTPATH_DATA docs/images`.
 
 Each recording stands beside a pool of random sites of its kind. No site is fitted to a recording.
 """

@@ -1,7 +1,6 @@
 """TDoA beside a FilterPy EKF, and an IMU's fusion beside real time and GTSAM: on one core, in 3D with 8 anchors."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -15,7 +14,7 @@ from scipy.constants import g as GRAVITY
 from scipy.interpolate import CubicSpline
 
 from benchmarks.peers import AGILITY, NOISE
-from benchmarks.timing import Measurement
+from benchmarks.timing import Measurement, best_seconds
 from benchmarks.walks import HEARD, STEP, wander
 from firstpath import Imu, Ranges, locate
 from firstpath.core.types import Array
@@ -25,16 +24,6 @@ RIDE = 3_000  # rounds with an IMU
 SAMPLES = 10  # of the IMU in a round: 100 Hz
 SPIN = 0.3  # rad/s
 FORCE_NOISE, RATE_NOISE = 0.05, 0.003  # m/s^2 and rad/s, of a sample
-
-
-def cpu_seconds(job: Callable[[], object], repeats: int = 3) -> float:
-    """The least processor time of a job, over all its threads."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        job()
-        times.append(time.process_time() - start)
-    return min(times)
 
 
 def uplink(ranges: Ranges) -> Ranges:
@@ -122,12 +111,12 @@ def _tdoa() -> Iterator[Measurement]:
     ranges, site, truth = wander(SMALL)
     peer = partial(filterpy_tdoa, uplink(ranges).range.reshape(SMALL, -1), site.positions, truth[0])
     _mean_error(peer(), truth)
-    theirs = cpu_seconds(peer) / SMALL * 1e6
+    theirs = best_seconds(peer) / SMALL * 1e6
     for rounds, (name, model) in product((SMALL, LARGE), {"plain policy": "prior", "default": None}.items()):
         ranges, site, truth = wander(rounds, seed=rounds)
         job = partial(locate, uplink(ranges), site, causal=True, model=model, threads=1)
         _mean_error(job().fixes.position, truth)
-        ours, what = cpu_seconds(job) / rounds * 1e6, f"TDoA, causal, {name}, {rounds:,} rounds"
+        ours, what = best_seconds(job) / rounds * 1e6, f"TDoA, causal, {name}, {rounds:,} rounds"
         yield Measurement(what, "library", ours, "us/round", "FilterPy TDoA EKF", theirs, 8)
 
 
@@ -137,13 +126,13 @@ def _inertial() -> Iterator[Measurement]:
     job = partial(locate, ranges, site, imu=imu, threads=1)
     start = job(causal=True).fixes.position[:RIDE]
     _mean_error(start, truth)
-    ours = cpu_seconds(partial(job, causal=True))
+    ours = best_seconds(partial(job, causal=True))
     yield Measurement(f"100 Hz IMU, causal, {seconds:.0f} s", "library", ours, "s", "real time", seconds, 300)
 
     peer = partial(gtsam_inertial, ranges.range.reshape(RIDE, -1), site.positions, imu, start)
     errors = _mean_error(job().fixes.position, truth), _mean_error(peer(), truth)
     what, name = f"100 Hz IMU, smoothed to {errors[0]:.3f} m", f"GTSAM IMU factors, to {errors[1]:.3f} m"
-    yield Measurement(what, "library", cpu_seconds(job), "s", name, cpu_seconds(peer, 1))
+    yield Measurement(what, "library", best_seconds(job), "s", name, best_seconds(peer, 1))
 
 
 def run() -> Iterator[Measurement]:

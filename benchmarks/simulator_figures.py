@@ -1,4 +1,4 @@
-"""The pictures of docs/scenarios.md and docs/simulation.md: `python -m benchmarks.simulator_figures docs/images`."""
+"""The pictures of docs/simulation.md: `python -m benchmarks.simulator_figures docs/images`."""
 
 import sys
 from pathlib import Path

@@ -200,7 +200,7 @@ def test_differences_are_screened_as_pairs():
             "reference not in the anchors file (anchor X)": 1,
             "not in the anchors file (anchor X)": 1,
             "difference longer than its baseline (anchor A2)": 1,
-            "failed range, 0 or over 10000 m (anchor A2)": 1,
+            "failed range: 0, a failure code or over 10000 m (anchor A2)": 1,
         }
 
 

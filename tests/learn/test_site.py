@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import rides
 from scipy.spatial.transform import Rotation
 from walks import HALL, HEIGHT, assert_same, measure, misses, plus, save, site_at, walk
 
@@ -13,6 +14,7 @@ from firstpath import FirstpathError, Fixes, Site, Tracker, correct, load_model,
 from firstpath.core.types import Ranges, Track
 from firstpath.evaluate.align import Alignment
 from firstpath.evaluate.metrics import evaluate
+from firstpath.formats.write import write_anchors, write_imu, write_ranges
 from firstpath.learn.data import load_runs
 from firstpath.learn.site import train_site
 from firstpath.learn.splits import FOLDS, assign_folds, link_ids
@@ -188,3 +190,17 @@ def test_without_the_extra_the_command_says_how_to_install_it(monkeypatch, tmp_p
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(FirstpathError, match=r"pip install .*\[train\]"):
         command([tmp_path / "ranges.csv"], tmp_path / "site.model")
+
+
+def test_without_truth_a_sensor_steadies_the_track_that_stands_in_for_it(cli, tmp_path):
+    ranges = rides.radio(rides.ONE_TAG)
+    ranges, log, anchors = plus(ranges, OFFSETS[ranges.anchor]), tmp_path / "run.csv", tmp_path / "anchors.csv"
+    write_ranges(log, ranges)
+    write_anchors(anchors, HALL)
+    write_imu(tmp_path / "imu.csv", rides.imu())
+    found = []
+    for sensor in [], ["--imu", tmp_path / "imu.csv"]:
+        cli("train", log, "--anchors", anchors, "--height", HEIGHT, *sensor, "-o", tmp_path / "model")
+        found.append(correct(ranges, tmp_path / "model")["predicted_error"])
+    assert np.abs(found[0] - found[1]).max() > 1e-3
+    assert np.std(found[1] - OFFSETS[ranges.anchor]) < 0.7 * np.std(OFFSETS)

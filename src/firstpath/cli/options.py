@@ -147,17 +147,23 @@ class Reading:
 
         return [read_ranges(log, **self.of_ranges() | more) for log in ([list(logs)] if self.join else logs)]
 
-    def runs(self, logs: Sequence[Path], truth: Sequence[Path] | None, setup: "Setup") -> "TrainingData":
-        """What `train` and `tune` learn from."""
+    def runs(
+        self, logs: Sequence[Path], truth: Sequence[Path] | None, setup: "Setup", **sensors: Any
+    ) -> "TrainingData":
+        """What `train` and `tune` learn from. `sensors` are `locate`'s, for a run with no truth."""
         from firstpath.core.tracks import antenna_tracks
         from firstpath.formats.recordings import tags_of
-        from firstpath.learn.data import load_runs
+        from firstpath.learn.data import fused_track, load_runs
 
         recordings, skipped = self.recordings(logs, anchors=setup.site), Counter[str]()
         tags = list(dict.fromkeys(tag for recording in recordings for tag in tags_of(recording)))
         truths = [antenna_tracks(track, tags, setup.body or {}) for track in self.truths(truth, skipped)]
         site = setup.with_anchors(recordings[0].site).site
         data = load_runs(recordings, truths, site, setup.antenna_heights(tags), setup.side, setup.inside)
+        if sensors:
+            if len(recordings) > 1:
+                raise FirstpathError("a sensor goes with one recording: give one file of ranges, or --join")
+            data = replace(data, fused=fused_track(recordings[0], site, tags, **setup.options(), **sensors))
         return replace(data, skipped=skipped + data.skipped)
 
     def recording(self, logs: Sequence[Path], **more: Any) -> "Recording":

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from firstpath.core.errors import FirstpathError
-from firstpath.core.tracks import group_rows, positions_at, tag_heights
-from firstpath.core.types import UNNAMED_TAG, Array, Fixes, Height, Ranges, Site, Track
+from firstpath.core.tracks import antenna_tracks, group_rows, positions_at, tag_heights
+from firstpath.core.types import UNNAMED_TAG, Array, Fixes, Height, Ranges, Recording, Site, Track
 from firstpath.estimate.layout import Inside, Side, lay_out
 from firstpath.estimate.rounds import round_bounds
 from firstpath.evaluate.align import Alignment, fit_alignment
 from firstpath.formats.read import read_anchors, read_ranges, read_truth
-from firstpath.pipeline.locate import site_of
+from firstpath.pipeline.locate import locate, site_of
 from firstpath.pipeline.methods import start_method, usual_height
 from firstpath.pipeline.rounds import prepare
 from firstpath.pipeline.sensors import with_differences
@@ -39,6 +39,7 @@ class TrainingData:
     inside: Inside = None
     alignments: tuple[Alignment | None, ...] = ()  # what each run's truth needed, if anything
     skipped: Counter[str] = field(default_factory=Counter)
+    fused: Track | None = None  # the tags by the radio and a sensor together, to stand in for the truth
 
     @property
     def error(self) -> Array:
@@ -97,6 +98,14 @@ def smoothed(ranges: Ranges, site: Site, height: Height, side: Side, inside: Ins
     """A fix for each round of prepared ranges."""
     method = start_method("tracker", None, site, lay_out(site, side, inside=inside), height, smooth=True)
     return method.estimate(ranges, tag_heights(height, ranges.tags), len(ranges)).fixes
+
+
+def fused_track(recording: Recording, site: Site | None, tags: Sequence[str], **options: Any) -> Track:
+    """Where the tags' antennas were, by the smoother with `locate`'s options."""
+    fixes = locate(recording, site, **options | {"model": None}).fixes
+    fixes = fixes.take(np.isfinite(fixes.position[:, 0]))
+    track = Track(fixes.time, fixes.tag, fixes.position, fixes.tags, fixes.yaw)
+    return antenna_tracks(track, tags, options.get("body") or {})
 
 
 def true_values(ranges: Ranges, site: Site, position: Array) -> Array:

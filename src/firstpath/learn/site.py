@@ -7,6 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from firstpath.core.errors import FirstpathError
+from firstpath.core.tracks import positions_at
 from firstpath.core.types import Array, ErrorMixture, Progress, Status, no_progress
 from firstpath.estimate.rounds import round_bounds
 from firstpath.learn.adapt import fine_tuned, fitted_ellipse, fold_errors, lasting_misfit, searched
@@ -109,5 +110,8 @@ def _label_by_consistency(data: TrainingData) -> TrainingData:
     if not trusted.any():
         raise FirstpathError("without truth, training needs a spare anchor: 3 at a known height, or 4 in 3D")
     position = np.repeat(np.where(trusted[:, None], fixes.position, np.nan), np.diff(round_bounds(data.ranges)), axis=0)
+    if data.fused is not None:
+        fused = positions_at(data.fused, data.ranges.time, data.ranges.tag, data.ranges.tags)
+        position = np.where(np.isfinite(position + fused), fused, position)
     distance = true_values(data.ranges, data.site, position)
     return replace(data, ranges=replace(data.ranges, true_range=distance), position=position)

@@ -81,7 +81,7 @@ def find_usable(ranges: Ranges, given: Ranges, site: Site | None, skipped: Count
     faults = [
         ("not in the anchors file", ranges.anchor < 0, given.anchor),
         ("reference not in the anchors file", paired & (reference < 0), named),
-        (f"failed range, 0 or over {MAX_RANGE:.0f} m", failed, given.anchor),
+        (f"failed range: 0, a failure code or over {MAX_RANGE:.0f} m", failed, given.anchor),
         ("difference of an anchor against itself", paired & (reference == ranges.anchor), given.anchor),
     ]
     if site is not None and paired.any():

@@ -1,4 +1,4 @@
-"""What a site file may say. A scenario is a site file with simulated parts; docs/scenarios.md describes each key."""
+"""What a site file may say. A scenario is a site file with simulated parts; docs/site.md has the keys."""
 
 from collections import Counter
 from collections.abc import Iterable

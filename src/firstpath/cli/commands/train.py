@@ -16,6 +16,8 @@ def command(
     height: options.Heights = None,
     side: options.Side = None,
     inside: options.Inside = None,
+    imu: options.Imu = None,
+    odometry: options.Odometry = None,
     body: options.Body = None,
     architecture: Annotated[
         str | None, typer.Option(metavar="NAME", help="One of the papers' networks, instead of a site model.")
@@ -33,11 +35,14 @@ def command(
     require_extra("train")
     setup = reading.setup(site, anchors, body, height=height, side=side, inside=inside)
     named = [path for path in setup.inputs if str(path) != setup.model]  # the site's model may be replaced
-    check_output(output, [*logs, *(truth or []), anchors, body, *named])
+    check_output(output, [*logs, *(truth or []), anchors, imu, odometry, body, *named])
     if epochs and not architecture:
         raise FirstpathError("--epochs goes with --architecture: a site model stops by itself")
+    sensors = reading.sensors(imu, odometry) if imu or odometry else {}
+    if sensors and truth:
+        say("the sensors are not needed, as the truth gives the track")
     with progress_bar("training") as progress:
-        data = reading.runs(logs, truth, setup)
+        data = reading.runs(logs, truth, setup, **({} if truth else sensors))
         if architecture:
             from firstpath.papers.architectures.train import train_architecture
 
