@@ -66,8 +66,7 @@ def save(folder, ranges, truth, site=HALL, name="run"):
     return paths
 
 
-def assert_same(fixes, others, tolerance=1e-6):
-    """Code that was just compiled rounds a little differently from the same code read from the cache."""
+def assert_same(fixes, others, tolerance=0.0):
     assert np.array_equal(np.array(fixes.tags)[fixes.tag], np.array(others.tags)[others.tag])
     for name in ("time", "position", "velocity", "covariance", "anchors", "status"):
         np.testing.assert_allclose(getattr(fixes, name), getattr(others, name), rtol=0, atol=tolerance, err_msg=name)

@@ -198,9 +198,11 @@ def test_without_truth_a_sensor_steadies_the_track_that_stands_in_for_it(cli, tm
     write_ranges(log, ranges)
     write_anchors(anchors, HALL)
     write_imu(tmp_path / "imu.csv", rides.imu())
+    (tmp_path / "body.csv").write_text("body,tag,x,y,z\nrobot,front,{},{},{}\n".format(*rides.ONE_TAG["front"].at))
     found = []
     for sensor in [], ["--imu", tmp_path / "imu.csv"]:
-        cli("train", log, "--anchors", anchors, "--height", HEIGHT, *sensor, "-o", tmp_path / "model")
+        site = "--anchors", anchors, "--height", HEIGHT, "--body", tmp_path / "body.csv"
+        cli("train", log, *site, *sensor, "-o", tmp_path / "model")
         found.append(correct(ranges, tmp_path / "model")["predicted_error"])
     assert np.abs(found[0] - found[1]).max() > 1e-3
     assert np.std(found[1] - OFFSETS[ranges.anchor]) < 0.7 * np.std(OFFSETS)

@@ -28,7 +28,7 @@ def assert_same_fixes(served, located):
     served, located = ordered(read_fixes(served)), ordered(located.fixes)
     np.testing.assert_array_equal(served.pop("tag"), located["tag"])
     for name, column in served.items():
-        np.testing.assert_allclose(column, located[name], atol=1e-5, err_msg=name)
+        np.testing.assert_allclose(column, located[name], atol=1e-9, err_msg=name)
 
 
 def test_replay_of_a_real_recording_equals_locate_causal(cli, real_data, tmp_path):

@@ -61,7 +61,7 @@ def test_a_cluster_from_no_workers_to_a_lost_worker_to_a_lost_scheduler(start, c
     assert {pid for _, pid in results[:8]} == {worker.pid for worker in workers}
     assert results[-1][1] == workers[1].pid
 
-    np.testing.assert_allclose(*(simulate("office", 2, cluster=one).ranges.range for one in (address, None)), atol=1e-6)
+    assert np.array_equal(simulate("office", 2, cluster=address).ranges.range, simulate("office", 2).ranges.range)
     logs = [save(tmp_path, *walk(3, seed=seed), name=f"day{seed}")[0] for seed in range(2)]
     cli("locate", *logs, "--anchors", tmp_path / "anchors.csv", "--cluster", address, "-o", tmp_path / "out")
     for log in logs:

@@ -13,10 +13,8 @@ Record = Any  # one element of a structured array, inside compiled code
 Vector = tuple[float, float, float]
 Symmetric = tuple[float, float, float, float, float, float]  # xx, xy, xz, yy, yz, zz
 
-# NaN marks unknown heights and lost fixes, so the flags that assume it away stay off.
-compiled: Any = partial(
-    cached_njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, fastmath={"contract", "arcp", "nsz"}
-)
+# No fast math: it gains nothing here, and code that was just compiled would round unlike the same code from the cache.
+compiled: Any = partial(cached_njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 # For per-range loops that allocate nothing: counting references to their arrays would cost more than their work.
 lean: Any = partial(compiled, _nrt=False, forceinline=True)
 
