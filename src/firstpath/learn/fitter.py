@@ -21,13 +21,12 @@ WILD = 5.0  # m; a larger error is a failed ranging
 SAME_PLACE, SAME_TIME = 0.25, 30.0  # m and s within which a link's errors are near copies
 SPREAD_UNIT = 0.06  # m that a doubled spread is fitted as, since the ridge expects range errors
 PLACE_TRUST = 0.7  # share of the place terms that is applied: stretches of one run are more alike than two runs
-SELF_TRUST = 0.6  # share of an anchor's offset, and of the slope, applied without truth: antennas' patterns mimic them
+SELF_TRUST = 0.6  # share of an anchor's offset that is applied without truth: its antenna's pattern mimics one
 
 # Each group's usual deviation, in metres for the shift, and the groups of each part.
 USUAL = np.array([0.3, 0.08, 0.06, 0.2, 0.2, 0.02, 0.03, 0.03, 0.03, 0.03, 0.02])
-DEVICES = (terms.ANCHOR, terms.TAG)
-IDENTIFIED = (*DEVICES, terms.SLOPE)  # all that is learned without truth: the rest would fit the track's own errors
-OFFSETS = (*IDENTIFIED, terms.PREDICTED)
+DEVICES = (terms.ANCHOR, terms.TAG)  # all that is learned without truth: the rest would fit the track's own errors
+OFFSETS = (*DEVICES, terms.SLOPE, terms.PREDICTED)
 PLACES = (terms.PLACE + 2, terms.HEADING, terms.DIRECTION, terms.PLACE + 1, terms.PLACE + 3, terms.PLACE)
 FAMILIAR_GROUP = terms.PLACE + 1
 
@@ -110,7 +109,7 @@ class Fitter:
 
         # Held-out links are in new places. Held-out stretches are not, so they vouch only for places near the track.
         fallback = prior if self._by_link else prior * ~np.isin(np.arange(terms.GROUPS), PLACES)
-        trust = np.where(np.isin(ridge.group, (terms.ANCHOR, terms.SLOPE)), self._anchor_trust, 1.0)
+        trust = np.where(ridge.group == terms.ANCHOR, self._anchor_trust, 1.0)
 
         def coefficients(without: int) -> Array:
             seen = abs(ridge.design).T @ (weight * (self._fold[rows] != without))

@@ -12,7 +12,7 @@ from firstpath.core.types import Array, ErrorMixture, Progress, Status, no_progr
 from firstpath.estimate.rounds import round_bounds
 from firstpath.learn.adapt import fine_tuned, fitted_ellipse, fold_errors, lasting_misfit, searched
 from firstpath.learn.data import TrainingData, smoothed, true_values
-from firstpath.learn.fitter import IDENTIFIED, OFFSETS, PLACES, WILD, Fitter
+from firstpath.learn.fitter import DEVICES, OFFSETS, PLACES, WILD, Fitter
 from firstpath.learn.judge import Judge, predicted
 from firstpath.learn.result import Trained
 from firstpath.learn.routes import fit_routes, misses
@@ -42,7 +42,7 @@ def train_site(
     usual = ByColumns(("cir",))
     candidates = [fitter.unchanged(usual)]
     progress(0.05)
-    groups = (OFFSETS if supervised else IDENTIFIED) if "offsets" in parts else ()
+    groups = (OFFSETS if supervised else DEVICES) if "offsets" in parts else ()
     if supervised or held_out != LINKS:  # without truth, a still tag's offsets look just like another position
         candidates.append(fitter.fit("offsets", usual, candidates[0].held_out, groups))
     progress(0.1)
