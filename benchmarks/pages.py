@@ -11,4 +11,4 @@ def write_table(name: str, lines: list[str]) -> None:
     marked = re.compile(rf"(?<=<!-- {re.escape(name)} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         if marked.search(text := page.read_text()):
-            page.write_text(marked.sub(lambda _: "\n".join(lines) + "\n", text))
+            page.write_text(marked.sub(lambda _: "\n".join(lines) + "\n", text, count=1))
