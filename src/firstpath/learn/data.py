@@ -102,7 +102,8 @@ def smoothed(ranges: Ranges, site: Site, height: Height, side: Side, inside: Ins
 
 def fused_track(recording: Recording, site: Site | None, tags: Sequence[str], **options: Any) -> Track:
     """Where the tags' antennas were, by the smoother with `locate`'s options."""
-    fixes = locate(recording, site, **options | {"model": None}).fixes
+    options["model"] = None  # a site file may name the model that is being trained
+    fixes = locate(recording, site, **options).fixes
     fixes = fixes.take(np.isfinite(fixes.position[:, 0]))
     track = Track(fixes.time, fixes.tag, fixes.position, fixes.tags, fixes.yaw)
     return antenna_tracks(track, tags, options.get("body") or {})
