@@ -6,6 +6,7 @@ import numpy as np
 
 from firstpath.core.tracks import group_rows, tag_heights
 from firstpath.core.types import Array, Fixes, Progress, Ranges
+from firstpath.evaluate.metrics import CHI_SQUARE_95
 from firstpath.learn.data import TrainingData
 from firstpath.learn.descent import Descent
 from firstpath.learn.episodes import Episode
@@ -36,7 +37,7 @@ KNOBS = (
 WORTHWHILE = 0.004  # share of the error that a step must remove
 # Shares of the changes to the constants and to the network that are made: one recording does not show how days differ.
 TRUST, NETWORK_TRUST = 0.8, 0.6
-COVERED, CHI2_95 = 97.5, 5.991  # percent of held-out fixes put inside the ellipse: another day's fit is a little worse
+COVERED = 97.5  # percent of held-out fixes put inside the ellipse: another day's fit is a little worse
 WIDENING = (0.6, 5.0)  # least and most factor on the ellipse's size
 LASTING_TIME = 5.0  # s over which a link's misfit is averaged
 
@@ -115,7 +116,7 @@ def fitted_ellipse(policy: Policy, fixes: Fixes, truth: Array) -> Policy:
     """With ellipses that hold the (n, 3) truth of its held-out fixes."""
     (xx, xy, yy, _), (dx, dy, _) = fixes.covariance.T, (fixes.position - truth).T
     squares = (dx * dx * yy - 2 * dx * dy * xy + dy * dy * xx) / (xx * yy - xy * xy)
-    return policy.wider(float(np.clip(np.sqrt(np.nanpercentile(squares, COVERED) / CHI2_95), *WIDENING)))
+    return policy.wider(float(np.clip(np.sqrt(np.nanpercentile(squares, COVERED) / CHI_SQUARE_95), *WIDENING)))
 
 
 def lasting_misfit(episode: Episode, fixes: Fixes) -> float:

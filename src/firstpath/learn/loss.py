@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from firstpath.core.types import Array
+from firstpath.evaluate.metrics import CHI_SQUARE_95
 
 VERTICAL, LIKELIHOOD = 0.1, 0.25  # weights beside the horizontal error's
 _TAIL = 20.0  # degrees of freedom; real errors have heavier tails than a Gaussian's
@@ -45,7 +46,7 @@ def fix_loss(position: Array, covariance: Array, truth: Array) -> Loss:
         columns[2] = VERTICAL * (z / (height * height.sum()) + 2 * slope * z / zz / count)
         columns[6] = VERTICAL * (0.5 - slope * z * z / zz) / zz / count
     gradient[known] = np.column_stack(columns)
-    return Loss(float(value), float(distance.mean()), float(np.mean(square < 5.991)), gradient)
+    return Loss(float(value), float(distance.mean()), float(np.mean(square < CHI_SQUARE_95)), gradient)
 
 
 def _student(square: Array, axes: int) -> tuple[Array, Array]:
