@@ -18,7 +18,7 @@ KIND = "policy"
 SHIPPED = "policy.model"
 CELLS = ("link", "tag")
 CALIBRATION = ("common", "scale", "reopening")
-_LEFT = 0.15  # of the priors: 3 cm, which is how far a board's delay wanders with its temperature
+_LEFT = 0.15  # of the priors, chosen by trial on real recordings; training searches on from there
 
 
 @dataclass(frozen=True, eq=False)
